@@ -1,0 +1,1 @@
+"""What both methods need: tables, simulated cohorts, progress and the plumbing of commands."""

@@ -1,0 +1,47 @@
+"""Penalties of a contextualized model. Their strengths are traced, so they can be swept."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+
+class Shrinkage(NamedTuple):
+    """`ridge * a**2 + sparsity * knee * log(1 + |a| / knee)`, summed over entries a.
+
+    The second term is a lasso near zero and flattens beyond `knee`, which spares strong edges its bias.
+    """
+
+    ridge: chex.Numeric = 0.0
+    sparsity: chex.Numeric = 0.0
+    knee: chex.Numeric = 1.0
+
+
+class Penalties(NamedTuple):
+    """What is added to the mean loss. A field left at `None` costs nothing.
+
+    Attributes:
+        l1: the paper's lambda, on every sample's own network.
+        archetypes, base: shrinkage of those parameters.
+        encoder_ridge, side_ridge: multipliers of the squared encoder weights and side slopes.
+        origin: parameters, by name, that training starts from and that shrinkage pulls toward.
+    """
+
+    l1: chex.Numeric | None = None
+    archetypes: Shrinkage | None = None
+    base: Shrinkage | None = None
+    encoder_ridge: chex.Numeric | None = None
+    side_ridge: chex.Numeric | None = None
+    origin: dict[str, jax.Array] | None = None
+
+
+def sum_of_squares(tree: Any) -> chex.Numeric:
+    """The squared norm of all arrays in a pytree."""
+    return sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(tree))
+
+
+def shrinkage(tree: Any, strength: Shrinkage) -> chex.Numeric:
+    """The penalty that `Shrinkage` describes, over all arrays in a pytree."""
+    bent = sum(jnp.sum(jnp.log1p(jnp.abs(leaf) / strength.knee)) for leaf in jax.tree.leaves(tree))
+    return strength.ridge * sum_of_squares(tree) + strength.sparsity * strength.knee * bent
