@@ -1,0 +1,1 @@
+"""Questions to ask of a cohort or of a fitted model."""

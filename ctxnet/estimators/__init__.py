@@ -1,0 +1,1 @@
+"""Estimators in the style of scikit-learn, and the search behind their defaults."""

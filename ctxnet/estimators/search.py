@@ -1,0 +1,153 @@
+"""Plan and run the fits of an ensemble: try candidates on validation rows, then train the winners."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import product
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from ctxnet.core import Penalties, Samples, Settings, Split, Trainer, TrainState
+from ctxnet.estimators.candidates import Candidate, candidates
+from ctxnet.estimators.ensemble import Job, train
+from ctxnet.estimators.resampling import bootstrap, hold_out, padded_splits
+from ctxnet.statistics.cohort import Cohort
+
+_VALIDATION_ROWS = 500
+_MOST_FOLDS = 3
+_AVERAGED_FITS = 2
+_VOTES = 1000
+
+
+class Trained(NamedTuple):
+    """A member of the ensemble, with the job that trained it."""
+
+    job: Job
+    state: TrainState
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that the fits of one ensemble share.
+
+    Attributes:
+        trainer: the trainer of a candidate.
+        origin: the network that a candidate shrinks toward, given the rows that it may look at.
+        settings: completed for each job with its candidate's penalties, if `penalized`.
+    """
+
+    cohort: Cohort
+    samples: Samples
+    trainer: Callable[[Candidate], Trainer]
+    origin: Callable[[Candidate, np.ndarray], np.ndarray | None]
+    settings: Settings
+    penalized: bool
+    validation_fraction: float
+    rng: np.random.Generator
+    bar: tqdm
+
+    def _job(self, candidate: Candidate, split: Split) -> Job:
+        rows = np.asarray(split.train.numbers)[np.asarray(split.train.weights) > 0]
+        penalties = Penalties()
+        if self.penalized:
+            weights = np.bincount(self.cohort.groups[np.unique(rows)], self.cohort.weights[np.unique(rows)])
+            n_independent = weights.sum() ** 2 / (weights @ weights)
+            penalties = candidate.penalties(n_independent, self.samples.x.shape[1], self.samples.context.shape[1])
+        origin = self.origin(candidate, rows)
+        penalties = penalties._replace(
+            l1=self.settings.penalties.l1, origin=None if origin is None else {"network": origin}
+        )
+        settings = jax.tree.map(
+            lambda leaf: np.asarray(leaf, np.float32), self.settings._replace(penalties=penalties)
+        )
+        return Job(self.trainer(candidate), self.rng.integers(2**32, size=2, dtype=np.uint32), split, settings)
+
+    def run(self, fits: list[tuple[Candidate, Split]]) -> list[Trained]:
+        """Train each candidate on its split, all together."""
+        jobs = [self._job(*fit) for fit in fits]
+        self.bar.total = self.bar.n + len(jobs)
+        return list(map(Trained, jobs, train(jobs, self.samples, self.bar)))
+
+    def search_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """(train, validation) rows to compare candidates on. Small cohorts get several folds."""
+        expected = self.validation_fraction * len(self.cohort.groups)
+        n_folds = int(np.clip(round(_VALIDATION_ROWS / expected), 1, _MOST_FOLDS))
+        masks = hold_out(self.cohort.groups, self.validation_fraction, n_folds, self.rng)
+        return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+
+    def member_rows(self, validated: bool, resampled: bool) -> tuple[np.ndarray, np.ndarray]:
+        """(train, validation) rows of one member. Resampling follows the split, so no copy crosses it."""
+        groups = self.cohort.groups
+        held = np.zeros(len(groups), bool)
+        if validated:
+            (held,) = hold_out(groups, self.validation_fraction, 1, self.rng)
+        rows = np.flatnonzero(~held)
+        return bootstrap(rows, groups, self.rng) if resampled else rows, np.flatnonzero(held)
+
+
+def _validation_losses(plan: Plan, tried: list[Candidate], splits: list[Split]) -> np.ndarray:
+    """(candidates, validation groups) weighted losses; infinite for a candidate that diverged."""
+    groups = plan.cohort.groups
+    losses = np.zeros((len(tried), groups.max() + 1))
+    for number, (job, state) in enumerate(plan.run(list(product(tried, splits)))):
+        rows = job.split.validation
+        shares = np.where(state.diverged, np.inf, state.kept_losses * rows.weights)
+        np.add.at(losses[number // len(splits)], groups[rows.numbers], shares)
+    return losses[:, np.unique([groups[split.validation.numbers] for split in splits])]
+
+
+def _win_rates(losses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """How often each candidate's row of losses has the least total when the groups are resampled."""
+    finite = np.isfinite(losses).all(1)
+    if not finite.any():
+        return np.eye(len(losses))[0]  # its divergence is reported when it is trained again
+    centred = losses[finite] - losses[finite].mean(1, keepdims=True)
+    totals = rng.multivariate_normal(losses[finite].sum(1), centred @ centred.T, _VOTES, check_valid="ignore")
+    return np.bincount(np.flatnonzero(finite)[totals.argmin(1)], minlength=len(losses)) / _VOTES
+
+
+def _apportion(rates: np.ndarray, seats: int) -> np.ndarray:
+    """Which candidate each of `seats` members is, by D'Hondt's rule."""
+    quotients = rates[:, None] / np.arange(1, seats + 1)
+    return np.argsort(-quotients, axis=None, kind="stable")[:seats] // seats
+
+
+def fit_ensemble(
+    plan: Plan, n_archetypes: int | None, mixing: str, n_bootstraps: int, validated: bool
+) -> tuple[list[Trained], pd.DataFrame | None]:
+    """The trained members and, if the plan is penalised, the table of the search that chose them.
+
+    Members go to candidates in proportion to how often each wins on resampled validation rows, so a
+    close call is averaged and not decided.
+    """
+    n_members = _AVERAGED_FITS if plan.penalized and n_bootstraps == 1 else n_bootstraps
+    member_rows = [plan.member_rows(validated, resampled=n_bootstraps > 1) for _ in range(n_members)]
+    splits = padded_splits(member_rows + (plan.search_rows() if plan.penalized else []), plan.cohort.weights)
+    if not plan.penalized:
+        only = Candidate(n_archetypes or 40, convex=mixing == "convex")
+        return plan.run([(only, split) for split in splits]), None
+
+    tried = candidates(n_archetypes, mixing, plan.samples.context.shape[1])
+    losses = _validation_losses(plan, tried, splits[n_members:])
+    chosen = _apportion(_win_rates(losses, plan.rng), n_members)
+    table = pd.DataFrame(map(asdict, tried)).assign(
+        validation_loss=losses.mean(1), members=np.bincount(chosen, minlength=len(tried))
+    )
+    return plan.run([(tried[number], split) for number, split in zip(chosen, splits)]), table
+
+
+def history(members: list[Trained]) -> pd.DataFrame:
+    """Every member's losses by epoch, and which epoch it kept."""
+    tables = []
+    for member, (job, state) in enumerate(members):
+        epochs = np.arange(1, state.epoch + 1)
+        losses = {"train_loss": state.train_losses[epochs - 1]}
+        if job.trainer.early_stopping:
+            losses["validation_loss"] = state.validation_losses[epochs - 1]
+        tables.append(
+            pd.DataFrame({"member": member, "epoch": epochs, **losses, "kept": epochs == state.kept_epoch})
+        )
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,96 @@
+"""Fitted archetypes, whole or of low rank. Both give standardised networks with a zero diagonal."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+_SMALLEST_DIAGONAL = 0.05
+
+
+@dataclass(frozen=True)
+class DenseArchetypes:
+    """(K, p, p) networks that mix linearly."""
+
+    networks: np.ndarray
+
+    def mix(self, weights: np.ndarray) -> np.ndarray:
+        """(n, p, p) networks from (n, K) weights."""
+        return np.tensordot(weights, self.networks, 1)
+
+    linear = mix
+
+    def predict(self, weights: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """`z[s] @ mix(weights)[s]` for (n, p) rows z."""
+        return np.einsum("nk,knp->np", weights, z @ self.networks)
+
+    def spread_factors(self, weights: np.ndarray) -> np.ndarray | float:
+        """What the networks themselves do to each gene's spread."""
+        return 1.0
+
+    def gram(self) -> np.ndarray:
+        """(K, K) Frobenius inner products of the archetypes."""
+        flat = self.networks.reshape(len(self.networks), -1).astype(float)
+        return flat @ flat.T
+
+
+@dataclass(frozen=True)
+class LowRankArchetypes:
+    """A precision or covariance `shared + loadings @ (weights . cores) @ loadings.T`.
+
+    `shared` is (p, p) with a unit diagonal, `loadings` (p, r) and `cores` (K, r, r).
+    """
+
+    shared: np.ndarray
+    loadings: np.ndarray
+    cores: np.ndarray
+    is_covariance: bool
+
+    @cached_property
+    def _diagonals(self) -> np.ndarray:
+        return np.array([np.einsum("pr,pr->p", self.loadings @ core, self.loadings) for core in self.cores])
+
+    def _diagonal(self, weights: np.ndarray) -> np.ndarray:
+        return np.maximum(1 + weights @ self._diagonals, _SMALLEST_DIAGONAL)
+
+    def linear(self, weights: np.ndarray) -> np.ndarray:
+        """The (n, p, p) off-diagonal parameters, before each sample's diagonal is scaled to one."""
+        matrices = self.loadings @ np.tensordot(weights, self.cores, 1) @ self.loadings.T
+        matrices += self.shared
+        np.einsum("nii->ni", matrices)[:] = 0
+        return matrices if self.is_covariance else np.negative(matrices, out=matrices)
+
+    def mix(self, weights: np.ndarray) -> np.ndarray:
+        """(n, p, p) networks from (n, K) weights."""
+        networks, roots = self.linear(weights), np.sqrt(self._diagonal(weights))
+        networks /= roots[:, None]
+        networks /= roots[:, :, None]
+        return networks
+
+    def predict(self, weights: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """`z[s] @ mix(weights)[s]` for (n, p) rows z, without any sample's network."""
+        roots = np.sqrt(self._diagonal(weights))
+        scaled = z / roots
+        moved = np.einsum("nk,knr->nr", weights, scaled @ self.loadings @ self.cores) @ self.loadings.T
+        others = scaled @ self.shared + moved - scaled * (1 + weights @ self._diagonals)
+        return (others if self.is_covariance else -others) / roots
+
+    def spread_factors(self, weights: np.ndarray) -> np.ndarray | float:
+        """What the networks themselves do to each gene's spread."""
+        return self._diagonal(weights) ** (0.5 if self.is_covariance else -0.5)
+
+    def gram(self) -> np.ndarray:
+        """(K, K) Frobenius inner products of the archetypes' off-diagonal deviations from `shared`."""
+        loadings, diagonals = self.loadings.astype(float), self._diagonals.astype(float)
+        turned = self.cores @ (loadings.T @ loadings)
+        return np.tensordot(turned, turned, ((1, 2), (2, 1))) - diagonals @ diagonals.T
+
+
+Archetypes = DenseArchetypes | LowRankArchetypes
+
+
+def embedding_axes(archetypes: Archetypes) -> np.ndarray:
+    """(K, d) axes such that distances between rows of `weights @ axes` are those between networks."""
+    variances, directions = np.linalg.eigh(archetypes.gram())
+    kept = variances >= 1e-12 * variances[-1]
+    return (directions[:, kept] * np.sqrt(variances[kept].clip(0)))[:, ::-1]

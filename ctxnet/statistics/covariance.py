@@ -1,0 +1,68 @@
+"""One covariance for all samples: a shrunk estimate, and gaps filled from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+_FOLDS = 5
+_MANY_GENES = 1000
+_SMALLEST_EIGENVALUE = 1e-4
+
+
+class Spectrum(NamedTuple):
+    """A covariance `(directions * variances) @ directions.T`, with the variances ascending."""
+
+    variances: np.ndarray
+    directions: np.ndarray
+
+    def power(self, exponent: float) -> np.ndarray:
+        """The covariance to a power: 1 for itself, -1 for the precision."""
+        root = self.directions * self.variances ** (exponent / 2)
+        return root @ root.T
+
+
+def _directions(scatter: np.ndarray) -> np.ndarray:
+    return linalg.eigh(scatter, driver="evd", overwrite_a=True, check_finite=False)[1]
+
+
+def shrunk_covariance(centred: np.ndarray, groups: np.ndarray) -> Spectrum:
+    """The sample's principal directions, with the variances that they show on held-out groups.
+
+    Held-out variances undo the spread of sample eigenvalues whatever their true pattern, which a ridge
+    cannot, and they stay positive with more genes than samples. Genes should be on a common scale.
+    """
+    scatter, folds = centred.T @ centred, np.unique(groups, return_inverse=True)[1] % _FOLDS
+    # Many genes average out one fold's noise, and make each decomposition dear.
+    held_out = [centred[folds == fold] for fold in range(1 if len(scatter) > _MANY_GENES else _FOLDS)]
+    squares = sum(np.square(rows @ _directions(scatter - rows.T @ rows)).sum(0) for rows in held_out)
+    variances = optimize.isotonic_regression(squares / sum(map(len, held_out))).x
+    variances *= np.trace(scatter) / len(centred) / variances.sum()
+    variances = np.maximum(variances, _SMALLEST_EIGENVALUE * variances.mean())
+    return Spectrum(variances.astype(centred.dtype), _directions(scatter))
+
+
+def standard_form(matrix: np.ndarray, is_covariance: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The (..., p, p) network and (..., p) spreads of a covariance or a precision.
+
+    A covariance gives correlations and standard deviations; a precision gives partial correlations and
+    conditional standard deviations. The network's diagonal is zero.
+    """
+    roots = np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1))
+    network = matrix / roots[..., None] / roots[..., None, :]
+    np.einsum("...ii->...i", network)[:] = 0
+    return (network, roots) if is_covariance else (-network, 1 / roots)
+
+
+def fill_gaps(centred: np.ndarray, missing: np.ndarray, precision: np.ndarray, rng: np.random.Generator) -> None:
+    """Overwrite missing entries with Gaussian draws given the rest of their row.
+
+    Conditional means would be exact functions of the other genes, and would inflate every edge.
+    """
+    centred[missing] = 0
+    rows = np.flatnonzero(missing.any(1))
+    for row, pull in zip(rows, centred[rows] @ precision):
+        gaps = np.flatnonzero(missing[row])
+        block = precision[gaps[:, None], gaps].astype(float)
+        noise = np.linalg.cholesky(block) @ rng.standard_normal(len(gaps))
+        centred[row, gaps] = np.linalg.solve(block, noise - pull[gaps])

@@ -1,0 +1,104 @@
+"""What context does to each gene's mean and spread, apart from any network."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ctxnet.statistics.basis import MOST_WAVES
+from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.covariance import fill_gaps, shrunk_covariance
+from ctxnet.statistics.regression import fit_ridge
+from ctxnet.statistics.screening import Features, screen
+
+_FILLING_ROUNDS = 8
+_SPREAD_ITERATIONS = 4
+_WILDEST_SIZE = 8.0
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A (p,) function of the context: `features(context) @ slopes + intercepts`, or a constant."""
+
+    features: Features | None
+    slopes: np.ndarray
+    intercepts: np.ndarray
+
+    @classmethod
+    def constant(cls, values: np.ndarray) -> "Surface":
+        """The surface that is `values` in every context."""
+        return cls(None, np.empty((0, len(values)), np.float32), values)
+
+    def times(self, factors: np.ndarray) -> "Surface":
+        """The surface in other units."""
+        factors = factors.astype(np.float32)
+        return Surface(self.features, self.slopes * factors, self.intercepts * factors)
+
+    def __call__(self, context: np.ndarray) -> np.ndarray:
+        features = context[:, :0] if self.features is None else self.features(context)
+        return features @ self.slopes + self.intercepts
+
+
+class Residuals(NamedTuple):
+    """A fitted surface, and (n, p) training rows with its effect removed as for unseen rows."""
+
+    surface: Surface
+    values: np.ndarray
+
+
+def _remove_complete_means(cohort: Cohort, x: np.ndarray, contextual: bool) -> Residuals:
+    if not contextual:
+        means = (cohort.weights @ x / len(x)).astype(np.float32)
+        return Residuals(Surface.constant(means), x - means)
+    rows = cohort.independent
+    features = screen(cohort.basis, cohort.context[rows], x[rows], MOST_WAVES, rounds=4)
+    ridge = fit_ridge(features(cohort.context), x, features.variances, cohort.weights)
+    return Residuals(Surface(features, ridge.slopes, ridge.intercepts), x - ridge.held_out)
+
+
+def remove_means(cohort: Cohort, x: np.ndarray, contextual: bool, rng: np.random.Generator) -> Residuals:
+    """Fit the means of (n, p) `x`, and fill its gaps by stochastic EM under one shared covariance."""
+    missing = np.isnan(x)
+    if not missing.any():
+        return _remove_complete_means(cohort, x, contextual)
+    filled = np.where(missing, np.nanmean(x, axis=0), x)
+    for round_number in range(_FILLING_ROUNDS):
+        # The means settle much sooner than the covariance does, and cost more.
+        if round_number % 3 == 0:
+            residuals = _remove_complete_means(cohort, filled, contextual).values
+            means = filled - residuals
+        scales = residuals.std(0)
+        standardized = residuals / scales
+        fill_gaps(standardized, missing, shrunk_covariance(standardized, cohort.groups).power(-1), rng)
+        residuals = standardized * scales
+        filled = np.where(missing, means + residuals, x)
+    return _remove_complete_means(cohort, filled, contextual)
+
+
+def _relative_sizes(residuals: np.ndarray) -> np.ndarray:
+    sizes = np.abs(residuals)
+    sizes /= sizes.mean(0)
+    return np.minimum(sizes, _WILDEST_SIZE, out=sizes)
+
+
+def screen_spreads(cohort: Cohort, residuals: np.ndarray, most_waves: int = 6) -> Features:
+    """The features that the size of (n, p) residuals depends on."""
+    rows = cohort.independent
+    return screen(cohort.basis, cohort.context[rows], _relative_sizes(residuals[rows]), most_waves, rounds=3)
+
+
+def remove_spreads(cohort: Cohort, residuals: np.ndarray) -> Residuals:
+    """Fit log standard deviations, and divide them out.
+
+    This is a Gamma regression of absolute residuals, which heavy tails disturb less than squares.
+    """
+    features = screen_spreads(cohort, residuals)
+    values, log_spreads = features(cohort.context), np.zeros_like(residuals)
+    for _ in range(_SPREAD_ITERATIONS):
+        working = log_spreads + _relative_sizes(residuals * np.exp(-log_spreads)) - 1
+        ridge = fit_ridge(values, working, 2 * features.variances, cohort.weights)
+        log_spreads = values @ ridge.slopes
+    standardized = residuals * np.exp(ridge.intercepts - ridge.held_out)
+    scales = standardized.std(0)
+    standardized /= scales
+    return Residuals(Surface(features, ridge.slopes, np.log(scales)), standardized)

@@ -1,0 +1,51 @@
+"""Ridge regression of many targets on shared features, with a prior variance for each feature."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_RELEVANCE_ITERATIONS = 10
+# A feature whose prior allows less than this share of its sampling variance changes nothing.
+_NEGLIGIBLE = 0.02
+
+
+class Ridge(NamedTuple):
+    """A fitted ridge regression. `held_out` predicts each training row from all the others."""
+
+    slopes: np.ndarray
+    intercepts: np.ndarray
+    held_out: np.ndarray
+
+
+def fit_ridge(features: np.ndarray, targets: np.ndarray, variances: np.ndarray, weights: np.ndarray) -> Ridge:
+    """Regress (n, d) targets on (n, F) features. `variances` are relative to the noise's."""
+    design = np.c_[np.ones(len(features), np.float32), features]
+    weighted = design * weights[:, None].astype(np.float32)
+    inverse = np.linalg.inv((weighted.T @ design).astype(float) + np.diag(np.r_[0, 1 / variances]))
+    coefficients = (inverse @ (weighted.T @ targets)).astype(np.float32)
+    leverages = np.einsum("nf,nf->n", design @ inverse.astype(np.float32), weighted)
+    errors = design @ coefficients
+    errors -= targets
+    errors /= np.maximum(1 - leverages, 1e-3)[:, None]
+    errors += targets
+    return Ridge(coefficients[1:], coefficients[0], errors)
+
+
+def relevances(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The prior variances that maximise the evidence (MacKay's updates); zero for useless features.
+
+    Features and targets are centred. All targets share the variances, so each is well estimated even
+    where a single target could not tell a weak effect from noise.
+    """
+    gram, products = (features.T @ features).astype(float), (features.T @ targets).astype(float)
+    totals = np.einsum("nd,nd->d", targets, targets, dtype=float)
+    variances = 10 / np.diag(gram)
+    for _ in range(_RELEVANCE_ITERATIONS):
+        kept = np.flatnonzero(variances)
+        inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + np.diag(1 / variances[kept]))
+        slopes = inverse @ products[kept]
+        noise = np.maximum(totals - (slopes * products[kept]).sum(0), 1e-4 * totals + 1e-12) / len(targets)
+        determined = 1 - np.diag(inverse) / variances[kept]
+        variances[kept] = (slopes**2 / noise).mean(1) / np.maximum(determined, 1e-9)
+        variances[variances * np.diag(gram) < _NEGLIGIBLE] = 0
+    return variances

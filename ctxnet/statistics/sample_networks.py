@@ -1,0 +1,140 @@
+"""The networks of some samples, and everything that can be read from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ctxnet.core import NetworkClass
+from ctxnet.statistics.archetypes import Archetypes
+from ctxnet.statistics.covariance import standard_form
+
+_ENTRIES_AT_ONCE = 2**20
+_SMALLEST_EIGENVALUE = 1e-4
+
+
+def signed_root(networks: np.ndarray) -> np.ndarray:
+    """The correlations that two opposite regressions imply: their geometric mean, or 0 if signs differ."""
+    return np.sign(networks) * np.sqrt(np.clip(networks * networks.swapaxes(-1, -2), 0, 1))
+
+
+def positive_definite(matrices: np.ndarray) -> np.ndarray:
+    """Symmetric (n, p, p) matrices, with any eigenvalue that is not safely positive made so."""
+    try:
+        np.linalg.cholesky(matrices - _SMALLEST_EIGENVALUE * np.eye(matrices.shape[-1]))
+        return matrices
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrices)
+    largest = np.abs(values).max(-1, keepdims=True)
+    floors = _SMALLEST_EIGENVALUE * np.maximum(1, largest / matrices.shape[-1])
+    mended = (vectors * np.maximum(np.abs(values), floors)[:, None]) @ vectors.swapaxes(1, 2)
+    sound = values[:, :1, None] >= _SMALLEST_EIGENVALUE
+    return np.where(sound, matrices, (mended + mended.swapaxes(1, 2)) / 2)
+
+
+@dataclass(frozen=True)
+class SampleNetworks:
+    """Sample s has the network `weights[s] . archetypes` among `(x - means[s]) / spreads[s]`.
+
+    Attributes:
+        means, spreads: (n, p), in the units of X.
+        intercepts: archetypes of the standardised regressions' intercepts, if the model has any.
+        noise: the variance of the standardised errors, which sets the overall size of precisions.
+    """
+
+    network_class: NetworkClass
+    archetypes: Archetypes
+    weights: np.ndarray
+    means: np.ndarray
+    spreads: np.ndarray
+    intercepts: np.ndarray | None = None
+    noise: float = 1.0
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "SampleNetworks":
+        return replace(self, weights=self.weights[rows], means=self.means[rows], spreads=self.spreads[rows])
+
+    def chunks(self, entries_per_sample: int | None = None) -> Iterator[slice]:
+        """Runs of samples whose networks fit in a processor's cache."""
+        n, p = self.means.shape
+        size = max(1, _ENTRIES_AT_ONCE // (entries_per_sample or p * p))
+        return (slice(start, start + size) for start in range(0, n, size))
+
+    def _offsets(self) -> np.ndarray | float:
+        return 0.0 if self.intercepts is None else np.tensordot(self.weights, self.intercepts, 1)
+
+    def standardize(self, x: np.ndarray) -> np.ndarray:
+        """(n, p) rows on the scale that the networks describe."""
+        return ((x - self.means) / self.spreads).astype(np.float32)
+
+    def coefficients(self) -> np.ndarray:
+        """(n, p, p) regression coefficients in the units of X."""
+        return self.archetypes.mix(self.weights) * (self.spreads[:, None, :] / self.spreads[:, :, None])
+
+    def _standard_precisions(self) -> np.ndarray:
+        networks = self.archetypes.mix(self.weights).astype(float)
+        return positive_definite(np.eye(networks.shape[-1]) - (networks + networks.swapaxes(1, 2)) / 2)
+
+    def precisions(self) -> np.ndarray:
+        """(n, p, p) positive definite precisions in the units of X."""
+        return self._standard_precisions() / (self.noise * (self.spreads[:, None] * self.spreads[:, :, None]))
+
+    def edges(self) -> np.ndarray:
+        """(n, p, p) correlations for a pairwise class and partial correlations otherwise; unit diagonal."""
+        if self.network_class.name == "markov":
+            edges = standard_form(self._standard_precisions(), is_covariance=False)[0]
+            edges = (edges + edges.swapaxes(1, 2)) / 2
+        else:
+            edges = signed_root(self.archetypes.mix(self.weights))
+        np.einsum("nii->ni", edges)[:] = 1
+        return edges
+
+    def joint_errors(self, z: np.ndarray) -> np.ndarray:
+        """(n, p) errors of predicting each standardised gene from the observed others; NaN where missing."""
+        missing = np.isnan(z)
+        known = np.where(missing, 0, z)
+        errors = known - self.archetypes.predict(self.weights, known) - self._offsets()
+        for row in np.flatnonzero(missing.any(1)):
+            gaps = missing[row]
+            system = np.eye(len(gaps)) - self.archetypes.mix(self.weights[[row]])[0]
+            # Substitute the missing genes' own equations into those of the others.
+            passed_on = np.linalg.lstsq(system[np.ix_(gaps, gaps)], system[gaps])[0]
+            diagonal = 1 - np.einsum("jg,gj->j", system[:, gaps], passed_on)
+            errors[row] = (errors[row] - errors[row, gaps] @ passed_on) / np.where(gaps, np.nan, diagonal)
+        return errors
+
+    def mean_squared_errors(self, x: np.ndarray) -> np.ndarray:
+        """(n,) errors in the units of X, averaged over observed genes or ordered pairs of them."""
+        errors = np.empty(len(x))
+        pairwise = self.network_class.pairwise
+        for rows in self.chunks(None if pairwise else x.shape[1] * 4):
+            part = self[rows]
+            z = part.standardize(x[rows])
+            n_observed = (~np.isnan(z)).sum(1)
+            if pairwise:
+                pairs = z[:, None] - part.archetypes.mix(part.weights) * z[:, :, None] - part._offsets()
+                np.einsum("nii->ni", pairs)[:] = 0
+                squares = np.nansum(pairs**2, axis=1) / n_observed[:, None]
+            else:
+                squares = part.joint_errors(z) ** 2
+            errors[rows] = np.nansum(squares * part.spreads**2, axis=1) / n_observed
+        return errors
+
+    def log_likelihoods(self, x: np.ndarray) -> np.ndarray:
+        """(n,) Gaussian log-densities of the observed genes."""
+        densities = np.empty(len(x))
+        for rows in self.chunks():
+            part = self[rows]
+            precisions, z = part._standard_precisions(), part.standardize(x[rows]).astype(float)
+            if self.intercepts is not None:
+                z -= np.linalg.solve(precisions, np.expand_dims(part._offsets(), -1))[..., 0]
+            observed = ~np.isnan(z)
+            for row in np.flatnonzero(~observed.all(1)):
+                seen = np.ix_(observed[row], observed[row])
+                marginal = np.linalg.inv(np.linalg.inv(precisions[row])[seen])
+                precisions[row] = np.eye(len(precisions[row]))
+                precisions[row][seen] = marginal
+            z = np.nan_to_num(z)
+            distances = np.einsum("ni,ni->n", z, (precisions @ z[..., None])[..., 0]) / self.noise
+            volumes = (np.log(2 * np.pi * self.noise * part.spreads**2) * observed).sum(1)
+            densities[rows] = (np.linalg.slogdet(precisions)[1] - distances - volumes) / 2
+        return densities

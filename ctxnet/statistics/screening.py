@@ -1,0 +1,126 @@
+"""Which functions of the context matter to a set of targets: score tests, then relevance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ctxnet.statistics.basis import ALONE, Basis, product_terms
+from ctxnet.statistics.regression import fit_ridge, relevances
+
+MOST_ROWS = 20_000
+_MOST_TARGETS = 5000
+_MOST_PER_ROUND = 300
+_INTERACTING_COLUMNS = 50
+_TERMS_AT_ONCE = 2000
+_FEWEST_ROWS_PER_TERM = 3
+
+
+@dataclass(frozen=True)
+class Features:
+    """Chosen terms of a basis, standardised, with the prior variance of each one's effect."""
+
+    basis: Basis
+    terms: np.ndarray
+    centers: np.ndarray
+    scales: np.ndarray
+    variances: np.ndarray
+
+    def __call__(self, context: np.ndarray) -> np.ndarray:
+        """(n, F) features of a standardised (n, m) context."""
+        return (self.basis.evaluate(context, self.terms) - self.centers) / self.scales
+
+    @property
+    def columns(self) -> np.ndarray:
+        """The context columns that some term uses."""
+        return np.setdiff1d(self.terms[:, [0, 2]], ALONE)
+
+
+def effective_dimension(targets: np.ndarray) -> float:
+    """`tr(S)**2 / tr(S @ S)` for the covariance S of centred targets, from products of distinct rows."""
+    rows = targets[:: -(-len(targets) // 500)]
+    products = (rows @ rows.T).astype(float)
+    own = np.diag(products).copy()
+    np.fill_diagonal(products, 0)
+    return float(np.clip((own.sum() ** 2 - own @ own) / max((products**2).sum(), 1e-30), 1, targets.shape[1]))
+
+
+def _score_p_values(basis: Basis, context: np.ndarray, terms: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """For each term, how surprising its products with all targets are, allowing for unequal noise."""
+    energies, dimension = np.einsum("nd,nd->n", errors, errors), effective_dimension(errors)
+    p_values = np.ones(len(terms))
+    for start in range(0, len(terms), _TERMS_AT_ONCE):
+        values = basis.evaluate(context, terms[start : start + _TERMS_AT_ONCE])
+        testable = np.count_nonzero(values, axis=0) >= _FEWEST_ROWS_PER_TERM
+        values -= values.mean(0)
+        scores = values.T @ errors
+        expected = energies @ np.square(values, out=values)
+        ratios = np.einsum("fd,fd->f", scores, scores) / np.maximum(expected, 1e-20)
+        p_values[start : start + len(ratios)] = special.chdtrc(dimension, dimension * ratios * testable)
+    return p_values
+
+
+def _discoveries(p_values: np.ndarray, rate: float, limit: int) -> np.ndarray:
+    """The positions that Benjamini and Hochberg's rule accepts, best first."""
+    order = np.argsort(p_values, kind="stable")
+    passing = np.flatnonzero(p_values[order] <= rate * np.arange(1, len(order) + 1) / len(order))
+    return order[: min(passing.max(initial=-1) + 1, limit)]
+
+
+def _standardize(values: np.ndarray) -> np.ndarray:
+    centred = values - values.mean(0)
+    centred /= np.maximum(centred.std(0), 1e-12)
+    return centred
+
+
+def _interacting_columns(features: Features, context: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The most relevant columns, then those that the errors' size depends on, as in a pure product."""
+    mains = features.basis.main_terms(1)
+    sizes = _standardize(np.linalg.norm(errors, axis=1, keepdims=True))
+    priority = np.full(context.shape[1], -np.inf)
+    np.maximum.at(priority, mains[:, 0], -_score_p_values(features.basis, context, mains, sizes))
+    alone = features.terms[:, 2] == ALONE
+    np.maximum.at(priority, features.terms[alone, 0], features.variances[alone])
+    best = np.argsort(-priority, kind="stable")[:_INTERACTING_COLUMNS]
+    return best[np.isfinite(priority[best])]
+
+
+def screen(
+    basis: Basis, context: np.ndarray, targets: np.ndarray, most_waves: int, rounds: int, likely: Any = ()
+) -> Features:
+    """Grow a set of terms that explain (n, d) targets: lines first, then waves and products.
+
+    Each round adds the terms that correlate with what is still unexplained, and drops those that the
+    others make redundant. Rows must be independent; `MOST_ROWS` of them are plenty. Columns that are
+    `likely`, having mattered to something else, face a laxer test.
+    """
+    targets = _standardize(targets[:, :: -(-targets.shape[1] // _MOST_TARGETS)])
+    nothing = np.empty(0, np.float32)
+    features, errors = Features(basis, np.empty((0, 3), int), nothing, nothing, nothing), targets
+    lines = basis.main_terms(0)
+    favoured = np.isin(lines[:, 0], likely)
+    limit = min(_MOST_PER_ROUND, len(context) // 4)
+    for round_number in range(rounds):
+        families = [(lines[favoured], 0.5), (lines[~favoured], 0.05)]
+        if round_number > 0:
+            mains, interacting = basis.main_terms(most_waves), _interacting_columns(features, context, errors)
+            families += [(mains[mains[:, 1] > 0], 0.05), (product_terms(interacting), 0.05)]
+        found = [
+            terms[_discoveries(_score_p_values(basis, context, terms, errors), rate, limit)]
+            for terms, rate in families
+        ]
+        terms = np.unique(np.concatenate([features.terms, *found]), axis=0)
+        if len(terms) == len(features.terms):
+            if round_number > 0:
+                break
+            continue
+        values = basis.evaluate(context, terms)
+        standardized = _standardize(values)
+        variances = relevances(standardized, targets)
+        kept = variances > 0
+        features = Features(basis, terms[kept], values.mean(0)[kept], values.std(0)[kept], variances[kept])
+        if round_number < rounds - 1:
+            ridge = fit_ridge(standardized[:, kept], targets, features.variances, np.ones(len(context)))
+            errors = _standardize(targets - ridge.held_out)
+    return features
