@@ -1,0 +1,31 @@
+"""The pure core: arrays, pytrees and keys in and out, ready for `jit`, `vmap` and `grad`."""
+
+from nebula_jax.core import vb
+from nebula_jax.core.families.base import Data, Family
+from nebula_jax.core.families.bernoulli import Bernoulli
+from nebula_jax.core.families.categorical import AdjustedCategorical, Categorical
+from nebula_jax.core.families.conjugate import Conjugate
+from nebula_jax.core.families.counts import NegativeBinomial, Poisson
+from nebula_jax.core.families.factor import FactorGaussian
+from nebula_jax.core.families.gaussian import Gaussian
+from nebula_jax.core.ising import Ising
+from nebula_jax.core.model import Prior, model
+from nebula_jax.core.observations import Observations
+
+__all__ = [
+    "AdjustedCategorical",
+    "Bernoulli",
+    "Categorical",
+    "Conjugate",
+    "Data",
+    "FactorGaussian",
+    "Family",
+    "Gaussian",
+    "Ising",
+    "NegativeBinomial",
+    "Observations",
+    "Poisson",
+    "Prior",
+    "model",
+    "vb",
+]

@@ -1,0 +1,182 @@
+"""Coordinate-ascent variational Bayes: `init`, then a pure `step` or `run`.
+
+An iteration costs O(n p H + M H) for M graph memberships, and nothing of size n x p x H exists.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax.scipy.special import entr
+from numpyro import distributions as dist
+
+from nebula_jax.core.families.base import Data, Family
+from nebula_jax.core.ising import entropy, mean_field
+from nebula_jax.core.model import Prior, by_modality, scopes
+from nebula_jax.core.sticks import LogitBeta, Sticks
+
+
+class Settings(NamedTuple):
+    """When to stop.
+
+    Attributes:
+        tolerance: a fit has converged once an iteration moves no probability further than this.
+        max_sweeps: of the Ising prior's mean field in one iteration.
+    """
+
+    tolerance: chex.Numeric = 1e-4
+    max_sweeps: chex.Numeric = 100
+
+
+class State(NamedTuple):
+    """The variational posterior, with an entry of each tuple for every modality.
+
+    Attributes:
+        families: with any constants that VB fits.
+        selection: (H, p) probabilities that a cluster selects a feature.
+        responsibilities: (n, H) probabilities that a sample is in a cluster.
+        iteration: how many iterations have run.
+        elbos: (max_iterations,) the bound after each, less the summed `Data.baseline` that would drown
+            its changes in float32. Like the model, it leaves out the Ising prior's H log Z.
+        change: the largest move of a probability in the last iteration.
+    """
+
+    families: tuple[Family, ...]
+    posteriors: tuple[Any, ...]
+    sticks: Sticks
+    selection: tuple[jax.Array, ...]
+    responsibilities: jax.Array
+    iteration: jax.Array
+    elbos: jax.Array
+    change: jax.Array
+
+
+@partial(jax.jit, static_argnames=("max_iterations", "factorized"))
+def init(
+    families: Sequence[Family],
+    data: Sequence[Data],
+    prior: Prior,
+    responsibilities: jax.Array,
+    max_iterations: int = 1000,
+    factorized: bool = True,
+) -> State:
+    """Start from (n, H) responsibilities, with every selection probability at one half.
+
+    With `factorized`, q(parameters) is independent of selection, as published. Otherwise it is
+    conditional on selection, which gives a tighter bound and makes the selection logit a Bayes factor.
+    """
+    dtype = responsibilities.dtype
+    started = [family.init(part, responsibilities, factorized) for family, part in zip(families, data)]
+    shapes = [jax.eval_shape(part.statistics.sums, (responsibilities,))[0].shape for part in data]
+    return State(
+        families=tuple(family for family, _ in started),
+        posteriors=tuple(posterior for _, posterior in started),
+        sticks=Sticks.given(responsibilities.sum(0), prior.concentration),
+        selection=tuple(jnp.full(shape, 0.5, dtype) for shape in shapes),
+        responsibilities=responsibilities,
+        iteration=jnp.zeros((), jnp.int32),
+        elbos=jnp.zeros(max_iterations, dtype),
+        change=jnp.asarray(jnp.inf, dtype),
+    )
+
+
+def update_sticks(state: State, prior: Prior) -> State:
+    """q(sticks) given the responsibilities."""
+    return state._replace(sticks=Sticks.given(state.responsibilities.sum(0), prior.concentration))
+
+
+def update_parameters(state: State, data: Sequence[Data]) -> tuple[State, tuple[jax.Array, ...]]:
+    """q(parameters) of every modality. Also each one's (H, p) evidence for selection."""
+    families, posteriors, evidence = zip(
+        *(
+            family.update(part, posterior, state.responsibilities, selection)
+            for family, part, posterior, selection in zip(state.families, data, state.posteriors, state.selection)
+        )
+    )
+    return state._replace(families=families, posteriors=posteriors), evidence
+
+
+def update_selection(state: State, evidence: Sequence[jax.Array], prior: Prior, settings: Settings) -> State:
+    """q(selected) of all modalities together, since the graph joins them."""
+    joined = jnp.hstack(evidence), jnp.hstack(state.selection)
+    selection = mean_field(prior.ising, *joined, settings.max_sweeps, settings.tolerance / 10)
+    return state._replace(selection=tuple(by_modality(selection, [part.shape[1] for part in evidence])))
+
+
+def expected_log_joint(state: State, data: Sequence[Data]) -> tuple[State, jax.Array]:
+    """(n, H) E log p(sample, cluster), less the baselines. The data may be new samples."""
+    posteriors, log_likelihoods = zip(
+        *(
+            family.expect(part, posterior, selection)
+            for family, part, posterior, selection in zip(state.families, data, state.posteriors, state.selection)
+        )
+    )
+    return state._replace(posteriors=posteriors), sum(log_likelihoods, state.sticks.expected_log_weights()[None])
+
+
+def _shared_terms(state: State, prior: Prior) -> jax.Array:
+    """The part of the ELBO that belongs to no sample."""
+    selection = jnp.hstack(state.selection)
+    parts = zip(state.families, state.posteriors, state.selection)
+    divergence = sum(family.divergence(posterior, part) for family, posterior, part in parts)
+    selected = prior.ising.log_potential(selection).sum() + entropy(selection).sum()
+    return selected - divergence - state.sticks.divergence(prior.concentration)
+
+
+def elbo(state: State, data: Sequence[Data], prior: Prior) -> jax.Array:
+    """The whole evidence lower bound of a state that has been updated at least once, plus H log Z."""
+    state, log_joint = expected_log_joint(state, data)
+    samples = jnp.sum(state.responsibilities * log_joint + entr(state.responsibilities))
+    return samples + _shared_terms(state, prior) + sum(part.baseline.sum() for part in data)
+
+
+def step(state: State, data: Sequence[Data], prior: Prior, settings: Settings) -> State:
+    """One iteration: sticks, parameters, selection, then responsibilities."""
+    new, evidence = update_parameters(update_sticks(state, prior), data)
+    new, log_joint = expected_log_joint(update_selection(new, evidence, prior, settings), data)
+    responsibilities = jax.nn.softmax(log_joint)
+    bound = jax.nn.logsumexp(log_joint, axis=1).sum() + _shared_terms(new, prior)
+    pairs = zip((responsibilities, *new.selection), (state.responsibilities, *state.selection))
+    return new._replace(
+        responsibilities=responsibilities,
+        iteration=state.iteration + 1,
+        elbos=state.elbos.at[state.iteration].set(bound),
+        change=jnp.max(jnp.array([jnp.abs(after - before).max() for after, before in pairs])),
+    )
+
+
+def unfinished(state: State, settings: Settings) -> jax.Array:
+    """Whether `run` would go on: the state is finite, has not converged and is below its cap."""
+    return (state.change > settings.tolerance) & (state.iteration < len(state.elbos))
+
+
+@jax.jit
+def run(state: State, data: Sequence[Data], prior: Prior, settings: Settings, steps: chex.Numeric) -> State:
+    """Up to `steps` more iterations. Several short runs equal one long run."""
+    last = state.iteration + steps
+    return jax.lax.while_loop(
+        lambda state: unfinished(state, settings) & (state.iteration < last),
+        lambda state: step(state, data, prior, settings),
+        state,
+    )
+
+
+def guide(state: State, names: Sequence[str] | None = None) -> None:
+    """The variational posterior as a NumPyro guide for `model(state.families, ...)`."""
+    numpyro.sample("sticks", LogitBeta(*state.sticks).to_event(1))
+    assignments = numpyro.sample("assignments", dist.Categorical(probs=state.responsibilities).to_event(1))
+    selected = numpyro.sample("selected", dist.Bernoulli(probs=jnp.hstack(state.selection)).to_event(2))
+    parts = by_modality(selected, [part.shape[1] for part in state.selection])
+    for scope, family, posterior, part in zip(scopes(len(parts), names), state.families, state.posteriors, parts):
+        with scope:
+            family.guide(posterior, part, assignments)
+
+
+def compact(state: State) -> State:
+    """The state without unused factors, as `guide` and `model` expect it. Not for use under `jit`."""
+    families, posteriors = zip(*(family.compact(part) for family, part in zip(state.families, state.posteriors)))
+    return state._replace(families=families, posteriors=posteriors)
