@@ -1,0 +1,1 @@
+"""Questions to ask of a fitted model, and the choice between settings."""

@@ -1,0 +1,1 @@
+"""The `nebula-jax` command."""

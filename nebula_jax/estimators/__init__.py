@@ -1,0 +1,1 @@
+"""The `Nebula` estimator, its graph, and the search behind its defaults."""

@@ -1,0 +1,34 @@
+"""Gene sets, from mappings or GMT files."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ctxnet.cohort.design import as_text
+
+
+def _read_gmt(path: Path) -> dict[str, list[str]]:
+    sets: dict[str, list[str]] = {}
+    for line in path.read_text(encoding="utf-8-sig").splitlines():
+        name, *cells = (cell.strip().strip('"') for cell in line.split("\t"))
+        if genes := [gene for gene in cells[1:] if gene]:
+            sets.setdefault(name, []).extend(genes)
+    if not sets:
+        raise ValueError(
+            f"{path} is not a GMT file: each line must hold a name, a description and genes, between tabs."
+        )
+    return sets
+
+
+def as_gene_sets(sets: Mapping[str, Iterable[Any]] | str | PathLike) -> dict[str, list[str]]:
+    """Each set's distinct genes as text, from a mapping or the path of a GMT file."""
+    named = sets if isinstance(sets, Mapping) else _read_gmt(Path(sets))
+    if not named or any(isinstance(genes, str) for genes in named.values()):
+        raise ValueError("Gene sets must map each set's name to a list of genes.")
+    return {
+        name: list(as_text(pd.Series(list(genes), dtype=object)).dropna().unique())
+        for name, genes in named.items()
+    }

@@ -1,0 +1,1 @@
+"""Statistics in NumPy that surround inference: the geometry behind starts and moves."""
