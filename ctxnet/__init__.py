@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 __getattr__, __all__ = lazy_attributes(
     __name__,
     {
+        ".analyses.gain": ["split_gain"],
+        ".analyses.lioness": ["lioness"],
+        ".analyses.rewiring": ["RewiringResult", "rewiring_test"],
+        ".estimators.metagenes": ["Metagenes"],
         ".estimators.baselines": ["ClusterNetworks", "CohortNetworks", "PopulationNetworks"],
         ".estimators.contextualized": [
             "ContextualizedCorrelationNetworks",

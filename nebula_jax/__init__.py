@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 __getattr__, __all__ = lazy_attributes(
     __name__,
     {
+        ".analyses.selection": ["Selection", "select"],
+        ".analyses.stability": ["stability"],
         ".estimators.graph": ["Graph"],
         ".estimators.nebula": ["Nebula"],
     },

@@ -337,3 +337,10 @@ class ContextualizedCorrelationNetworks(ContextualizedNetworks):
     """Each gene regressed on each other gene alone. See `ContextualizedNetworks` for the arguments."""
 
     network_class = core.CORRELATION
+
+
+ESTIMATORS: dict[str, type[ContextualizedNetworks]] = {
+    "markov": ContextualizedMarkovNetworks,
+    "neighborhood": ContextualizedNeighborhoodNetworks,
+    "correlation": ContextualizedCorrelationNetworks,
+}

@@ -76,7 +76,8 @@ class NetworkEstimator(BaseEstimator):
             return values
         return pd.Series(values, samples, name=name) if values.ndim == 1 else pd.DataFrame(values, samples, name)
 
-    def _expression(self, C: Any, X: Any) -> np.ndarray:
+    def expression(self, C: Any, X: Any) -> np.ndarray:
+        """`X` as an (n, p) array, with its rows in the order of `C` and its columns in that of `genes_`."""
         if isinstance(X, pd.DataFrame) and self.genes_named_:
             X = X.loc[:, X.columns.isin(self.genes_)]
         table = as_table(X, "X")
@@ -124,12 +125,12 @@ class NetworkEstimator(BaseEstimator):
 
     def measure_mses(self, C: Any, X: Any) -> Any:
         """(n,) mean squared errors in the units of X, over genes or, for correlation, all p x p pairs."""
-        return self._per_sample(self.sample_networks(C).mean_squared_errors(self._expression(C, X)), C, "mse")
+        return self._per_sample(self.sample_networks(C).mean_squared_errors(self.expression(C, X)), C, "mse")
 
     @_only_for("markov")
     def log_likelihood(self, C: Any, X: Any) -> Any:
         """(n,) Gaussian log-densities of the observed genes under each sample's mean and precision."""
-        densities = self.sample_networks(C).log_likelihoods(self._expression(C, X))
+        densities = self.sample_networks(C).log_likelihoods(self.expression(C, X))
         return self._per_sample(densities, C, "log_likelihood")
 
     def score(self, C: Any, X: Any, sample_weight: Any = None) -> float:

@@ -10,7 +10,7 @@ from ctxnet.estimators.candidates import CONTEXT_SCALE, SIDE_SCALE
 from ctxnet.statistics.archetypes import Archetypes, DenseArchetypes, LowRankArchetypes
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.covariance import shrunk_covariance, standard_form
-from ctxnet.statistics.influence import edge_influences
+from ctxnet.statistics.influence import edge_influences, tempered
 from ctxnet.statistics.moments import Surface, remove_spreads, screen_spreads
 from ctxnet.statistics.screening import Features, screen
 
@@ -96,8 +96,7 @@ def screen_network(cohort: Cohort, problem: Problem, means: Surface) -> Features
     """The features that the problem's edges depend on. What moves the means is the likeliest."""
     errors = problem.errors[cohort.independent]
     errors = errors / errors.std(0)
-    # Tempering each row by its size keeps a few wild samples from deciding the tests.
-    errors /= np.sqrt((4 + np.square(errors).sum(1, keepdims=True)) / (4 + errors.shape[1]))
+    errors = tempered(errors, np.square(errors).sum(1))
     errors /= errors.std(0)
     pairs = np.triu_indices(errors.shape[1], 1)
     pairs = tuple(side[:: -(-len(side) // _MOST_PAIRS)] for side in pairs)

@@ -8,8 +8,14 @@ from scipy import special
 from ctxnet.statistics.archetypes import embedding_axes
 from ctxnet.statistics.sample_networks import SampleNetworks
 
+_TEMPER = 4
 _MOST_AXES = 30
 _ROWS_PER_AXIS = 20
+
+
+def tempered(values: np.ndarray, squared_sizes: np.ndarray) -> np.ndarray:
+    """(n, p) rows scaled down by their size, so that a few wild samples cannot decide a test."""
+    return values * np.sqrt((_TEMPER + values.shape[1]) / (_TEMPER + squared_sizes))[:, None]
 
 
 def edge_influences(values: np.ndarray, correlations: np.ndarray, pairs: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -25,10 +25,12 @@ class Settings(NamedTuple):
 
     Attributes:
         tolerance: a fit has converged once an iteration moves no probability further than this.
+        least_gain: or once an iteration raises the ELBO by less than this.
         max_sweeps: of the Ising prior's mean field in one iteration.
     """
 
     tolerance: chex.Numeric = 1e-4
+    least_gain: chex.Numeric = -jnp.inf
     max_sweeps: chex.Numeric = 100
 
 
@@ -149,9 +151,15 @@ def step(state: State, data: Sequence[Data], prior: Prior, settings: Settings) -
     )
 
 
+def converged(state: State, settings: Settings) -> jax.Array:
+    """Whether the last iteration met either criterion of `settings`."""
+    gain = state.elbos[state.iteration - 1] - state.elbos[state.iteration - 2]
+    return (state.change <= settings.tolerance) | ((state.iteration > 1) & (gain < settings.least_gain))
+
+
 def unfinished(state: State, settings: Settings) -> jax.Array:
-    """Whether `run` would go on: the state is finite, has not converged and is below its cap."""
-    return (state.change > settings.tolerance) & (state.iteration < len(state.elbos))
+    """Whether `run` would go on: the state holds no NaN, has not converged and is below its cap."""
+    return (state.change >= 0) & ~converged(state, settings) & (state.iteration < len(state.elbos))
 
 
 @jax.jit
@@ -163,6 +171,30 @@ def run(state: State, data: Sequence[Data], prior: Prior, settings: Settings, st
         lambda state: step(state, data, prior, settings),
         state,
     )
+
+
+class Outcome(NamedTuple):
+    """What a sweep keeps of each fit: the (n,) most probable clusters and how the run ended."""
+
+    labels: jax.Array
+    elbo: jax.Array
+    iterations: jax.Array
+    converged: jax.Array
+
+
+@partial(jax.jit, static_argnames="batch_size")
+def sweep(state: State, data: Sequence[Data], priors: Prior, settings: Settings, batch_size: int | None = None) -> Outcome:
+    """Run one first state to its end under many priors, `batch_size` at a time or else one by one.
+
+    `priors` stacks the concentrations, sparsities and couplings along a first axis; the graph is shared.
+    """
+
+    def fit(varied: tuple[jax.Array, ...]) -> Outcome:
+        prior = Prior(varied[0], priors.ising._replace(sparsity=varied[1], couplings=varied[2]))
+        end = run(state, data, prior, settings, len(state.elbos))
+        return Outcome(end.responsibilities.argmax(1), end.elbos[end.iteration - 1], end.iteration, converged(end, settings))
+
+    return jax.lax.map(fit, (priors.concentration, priors.ising.sparsity, priors.ising.couplings), batch_size=batch_size)
 
 
 def guide(state: State, names: Sequence[str] | None = None) -> None:

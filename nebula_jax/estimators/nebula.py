@@ -1,7 +1,8 @@
 """The Nebula estimator."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -28,6 +29,7 @@ from nebula_jax.estimators.prediction import log_joint
 from nebula_jax.estimators.priors import ising_prior, per_modality, sparsities
 from nebula_jax.estimators.problem import Problem, prepare_modalities
 from nebula_jax.estimators.search import Search
+from nebula_jax.statistics.geometry import renumber
 
 _PUBLISHED: dict[str, Any] = {
     "max_clusters": 10,
@@ -39,7 +41,7 @@ _PUBLISHED: dict[str, Any] = {
     "factorized": True,
     "start": "random",
     "n_starts": 1,
-    "tol": 1e-4,
+    "elbo_tol": None,
 }
 _START_SPREAD = 0.01
 # Features whose eta exceeds the lowest by more than this do not shape the search's proposals.
@@ -67,7 +69,9 @@ class Nebula(ClusterMixin, BaseEstimator):
         start: "search" for restarts with merges and splits; "random" for nearly uniform
             responsibilities; or (n, max_clusters) logits of the first responsibilities.
         n_starts: how many restarts. The best ELBO wins.
-        max_iter, tol: VB stops after so many iterations, or when no probability moves further than tol.
+        min_cluster_size: the search proposes no smaller cluster, so that outliers do not get their own.
+        max_iter, tol: VB stops after so many iterations, or when no probability moves further than tol,
+        elbo_tol: or when the ELBO rises by less than this per sample.
         dtype: "float32" or "float64".
         progress: whether to show a bar. `None` shows one for long fits in a terminal or notebook.
         random_state: a seed. The same seed gives the same fit.
@@ -101,8 +105,10 @@ class Nebula(ClusterMixin, BaseEstimator):
         factorized: bool = False,
         start: Any = "search",
         n_starts: int = 4,
+        min_cluster_size: int = 5,
         max_iter: int = 1000,
-        tol: float = 1e-2,
+        tol: float = 1e-4,
+        elbo_tol: float | None = 1e-3,
         dtype: str = "float32",
         progress: bool | None = None,
         random_state: Any = None,
@@ -122,6 +128,8 @@ class Nebula(ClusterMixin, BaseEstimator):
         self.n_starts = n_starts
         self.max_iter = max_iter
         self.tol = tol
+        self.elbo_tol = elbo_tol
+        self.min_cluster_size = min_cluster_size
         self.dtype = dtype
         self.progress = progress
         self.random_state = random_state
@@ -140,11 +148,12 @@ class Nebula(ClusterMixin, BaseEstimator):
         check_choice("method", self.method, ["vb"])
         check_choice("null", self.null, ["fitted", "fixed"])
         check_choice("dtype", self.dtype, ["float32", "float64"])
-        for name in ("max_clusters", "n_starts", "max_iter"):
+        for name in ("max_clusters", "n_starts", "min_cluster_size", "max_iter"):
             check_count(name, getattr(self, name))
         check_count("max_factors", self.max_factors, least=0)
         check_between("concentration", self.concentration)
         check_between("tol", self.tol, closed=True)
+        check_between("elbo_tol", self.elbo_tol or 0, closed=True)
         if isinstance(self.start, str):
             check_choice("start", self.start, ["search", "random"])
 
@@ -200,7 +209,8 @@ class Nebula(ClusterMixin, BaseEstimator):
         families, data, embedding = prepare_modalities(modalities, groups, self.null == "fitted", searching)
         prior = jax.device_put(self._prior(self.concentration, self.sparsity, self.smoothness))
         # The published fit takes selection to its fixed point in every iteration; a search cannot afford to.
-        settings = vb.Settings(self.tol, max_sweeps=100 if self.factorized else 3)
+        least_gain = -np.inf if self.elbo_tol is None else self.elbo_tol * inputs.n
+        settings = vb.Settings(self.tol, least_gain, max_sweeps=100 if self.factorized else 3)
         return Problem(
             families, data, prior, settings, self.max_clusters, self.max_iter, self.factorized
         ), embedding
@@ -219,9 +229,8 @@ class Nebula(ClusterMixin, BaseEstimator):
             return problem, list(special.softmax(logits, axis=-1))
 
         def search(problem: Problem, embedding: Any) -> np.ndarray:
-            labels = Search(problem.start, problem.advance, embedding, self.max_clusters, rng, bar).run(
-                self.n_starts
-            )
+            limits = self.max_clusters, min(self.min_cluster_size, -(-inputs.n // 10))
+            labels = Search(problem.start, problem.advance, embedding, *limits, rng, bar).run(self.n_starts)
             return np.eye(self.max_clusters)[labels]
 
         found = search(problem, embedding)
@@ -259,13 +268,33 @@ class Nebula(ClusterMixin, BaseEstimator):
             self._adopt(problem, max(states, key=_last_elbo))
         return self
 
+    def fit_grid(
+        self, inputs: Inputs, graph: Graph | None, grid: list[dict[str, Any]], score: Callable[[np.ndarray], float]
+    ) -> pd.DataFrame:
+        """Take on the settings of `grid` whose labels score highest, and tabulate all. See `select`."""
+        self._describe_inputs(inputs, graph)
+        own = {"concentration": self.concentration, "sparsity": self.sparsity, "smoothness": self.smoothness}
+        priors = [self._prior(**own | settings) for settings in grid]
+        with self._precision(), progress_bar(None, "Nebula", "run", self.progress) as bar:
+            problem, starts = self._starts(inputs, bar)
+            outcomes = jax.tree.map(lambda *runs: np.stack(runs), *(problem.sweep(start, priors) for start in starts))
+            best_starts = np.nan_to_num(outcomes.elbo, nan=-np.inf).argmax(0)
+            labels, elbos, iterations, converged = (part[best_starts, np.arange(len(grid))] for part in outcomes)
+            scores = np.where(np.isfinite(elbos), [score(renumber(row)) for row in labels], np.nan)
+            winner = int(np.nan_to_num(scores, nan=-np.inf).argmax())
+            problem = replace(problem, prior=priors[winner])
+            self.set_params(**grid[winner])._adopt(problem, problem.finish(problem.start(starts[best_starts[winner]]), bar))
+        n_clusters = [len(np.unique(row)) for row in labels]
+        table = pd.DataFrame(grid).assign(n_clusters=n_clusters, n_iter=iterations, converged=converged, score=scores)
+        return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
     def _adopt(self, problem: Problem, state: vb.State) -> None:
         """Label a finished state as this estimator's result."""
         state, baseline = (
             vb.compact(jax.device_get(state)),
             sum(np.sum(np.asarray(part.baseline), dtype=float) for part in problem.data),
         )
-        self.n_iter_, self.converged_ = int(state.iteration), bool(state.change <= self.tol)
+        self.n_iter_, self.converged_ = int(state.iteration), bool(vb.converged(state, problem.settings))
         self.elbo_trace_ = baseline + np.asarray(state.elbos, float)[: self.n_iter_]
         self.elbo_ = float(self.elbo_trace_[-1])
         if not (np.isfinite(self.elbo_) and np.isfinite(state.change)):

@@ -16,6 +16,7 @@ from nebula_jax.estimators.embedding import Embedding, components
 
 _ITERATIONS_PER_CHUNK = 20
 _FACTOR_BUCKET = 4
+_SWEEP_BYTES = 2**30
 
 
 @partial(jax.jit, static_argnames="fit_null")
@@ -77,6 +78,17 @@ class Problem:
             state = self.advance(state, _ITERATIONS_PER_CHUNK)
             bar.update()
         return state
+
+    def sweep(self, start: np.ndarray, priors: list[Prior]) -> vb.Outcome:
+        """The outcome of one start under each prior. They differ in their numbers, and not in their graph."""
+        varied = [(prior.concentration, prior.ising.sparsity, prior.ising.couplings) for prior in priors]
+        concentrations, sparsities, couplings = map(np.stack, zip(*varied))
+        stacked = Prior(concentrations, self.prior.ising._replace(sparsity=sparsities, couplings=couplings))
+        state = self.start(start)
+        # A batch waits for its slowest fit, which only pays where there are idle lanes to fill.
+        fitting = _SWEEP_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+        batch_size = None if jax.default_backend() == "cpu" else int(np.clip(fitting, 1, len(priors)))
+        return jax.device_get(vb.sweep(state, self.data, stacked, self.settings, batch_size))
 
 
 def prepare_modalities(

@@ -12,7 +12,7 @@ from nebula_jax.estimators.embedding import Embedding
 from nebula_jax.statistics import geometry
 
 # Iterations after which a trial is either dropped or carried on.
-_STAGES = (2, 2, 4)
+_STAGES = (2, 2, 2)
 _OPTIMISM = 4
 _MARGIN = 1.0
 _PIECES = 30
@@ -49,11 +49,12 @@ class Search:
         advance: Callable[[vb.State, int], vb.State],
         embedding: Embedding,
         max_clusters: int,
+        min_size: int,
         rng: np.random.Generator,
         bar: tqdm,
     ) -> None:
         self.start, self.advance, self.embedding = start, advance, embedding
-        self.max_clusters, self.rng, self.bar = max_clusters, rng, bar
+        self.max_clusters, self.min_size, self.rng, self.bar = max_clusters, min_size, rng, bar
         self.islands: list[np.ndarray] = []
         self.trials: dict[bytes, Trial] = {}
         self.failed_moves: list[np.ndarray] = []
@@ -67,7 +68,7 @@ class Search:
 
     def _try(self, labels: np.ndarray, to_beat: float) -> Trial:
         """Run VB from `labels`, and give up once `to_beat` is out of reach."""
-        labels = geometry.renumber(labels)
+        labels = geometry.absorb_small(self.embedding.points, labels, self.min_size)
         if (key := labels.astype(np.int16).tobytes()) not in self.trials:
             state = self.start(labels)
             for steps in _STAGES:
@@ -76,7 +77,8 @@ class Search:
                 if elbos[-1] + _OPTIMISM * np.ptp(elbos[-2:]) < to_beat:
                     break
             reached = geometry.renumber(np.asarray(state.responsibilities).argmax(1))
-            self.trials[key] = Trial(np.nan_to_num(elbos[-1], nan=-np.inf), labels, reached)
+            sound = np.isfinite(elbos[-1]) and np.bincount(reached).min() >= self.min_size
+            self.trials[key] = Trial(elbos[-1] if sound else -np.inf, labels, reached)
             self.bar.update()
         return self.trials[key]
 
@@ -85,24 +87,28 @@ class Search:
         best, misses, rung = -np.inf, 0, 0
         while rung < len(ladder) and misses < _PATIENCE:
             trial = self._try(ladder[rung], best)
-            best, misses = max(best, trial.elbo), 0 if trial.elbo > best else misses + 1
+            best, misses = max(best, trial.elbo), 0 if trial.elbo >= best else misses + 1
             yield trial
             rung = min(rung + 1 + rung // 3, len(ladder) - 1) if rung < len(ladder) - 1 else len(ladder)
 
     def _best_start(self, n_starts: int) -> Trial:
         points, most = self.embedding.points, max(_PIECES, self.max_clusters * 3 // 2)
-        fine = [geometry.pieces(view, most, self.rng) for view in islice(self.embedding.views(), n_starts)]
+        views = islice(self.embedding.views(), n_starts)
+        fine = [geometry.pieces(view, most, self.rng) for view in views]
         if self.embedding.with_factors.any():
             self.islands = max(
                 (geometry.islands(points[:, self.embedding.with_factors], labels) for labels in fine), key=len
             )
+        homes = np.zeros(len(points), int)
+        for number, rows in enumerate(self.islands, start=1):
+            homes[rows] = number * most
         trials = []
         for labels in fine:
+            labels = geometry.absorb_small(points, labels + homes, self.min_size)
             ladder = [coarse for coarse, _ in geometry.agglomerate(points, labels)][::-1]
             trials += self._climb(list(filter(self._allowed, ladder)))
         if not trials:  # no ladder keeps the islands apart, so start from the islands themselves
-            centers = np.array([points[rows].mean(0) for rows in self.islands[: self.max_clusters]])
-            trials = [self._try(np.argmin((centers**2).sum(1) - 2 * points @ centers.T, axis=1), -np.inf)]
+            trials = [self._try(geometry.nearest(points, self.islands[: self.max_clusters]), -np.inf)]
         return max(trials, key=lambda trial: trial.elbo)
 
     def _merges(self, labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -31,6 +31,21 @@ def borrow_from_neighbours(values: np.ndarray, observed: np.ndarray) -> np.ndarr
     return np.where(observed > 0, values, near @ given / np.maximum(near @ has, 1))
 
 
+def nearest(points: np.ndarray, groups: list[np.ndarray], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """For each of `rows`, which of the groups of rows has the nearest mean."""
+    centers = np.array([points[group].mean(0) for group in groups])
+    return np.argmin((centers**2).sum(1) - 2 * points[rows] @ centers.T, axis=1)
+
+
+def absorb_small(points: np.ndarray, labels: np.ndarray, least: int) -> np.ndarray:
+    """The partition, renumbered, with the rows of clusters below `least` moved to the nearest other."""
+    labels = renumber(labels)
+    n_large = max(1, np.count_nonzero(np.bincount(labels) >= least))
+    if (strays := labels >= n_large).any():
+        labels[strays] = nearest(points, [labels == label for label in range(n_large)], strays)
+    return renumber(labels)
+
+
 def k_means(points: np.ndarray, count: int, rng: np.random.Generator, tries: int = 1) -> np.ndarray:
     """At most `count` clusters."""
     count = min(count, len(np.unique(points @ np.sqrt(np.arange(2, points.shape[1] + 2)))))
@@ -107,5 +122,5 @@ def agglomerate(points: np.ndarray, labels: np.ndarray) -> Iterator[tuple[np.nda
 def islands(points: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
     """The rows of each group of these fine clusters that a wide gap parts from all the rest."""
     groups = next(coarse for coarse, separation in agglomerate(points, labels) if separation > GAP)
-    large = np.flatnonzero(np.bincount(groups) >= max(_SMALLEST_ISLAND, len(points) // 100))
+    large = np.flatnonzero(np.bincount(groups) >= max(_SMALLEST_ISLAND, len(points) // 30))
     return [np.flatnonzero(groups == group) for group in large]

@@ -19,7 +19,7 @@ from nebula_jax.core.observations import Observations
 
 SPARE_COMPONENTS = 10
 _SMALLEST_NOISE = 1e-4
-_TAIL_DEGREES = (3.0, 5.0, 8.0, 15.0, 30.0, 100.0, 1000.0)
+_TAIL_STEPS, _TAIL_RANGE = (1 / 3, 1, 3), (3, 1000)
 
 
 class FactorPosterior(NamedTuple):
@@ -30,6 +30,7 @@ class FactorPosterior(NamedTuple):
         degrees: (H,) of the Wishart distributions whose means are `shared.precisions`.
         active: (K,) which factors are in use; the rest keep shapes fixed and are inert.
         counts: (n, 1) observed features per sample.
+        age: how many updates there have been.
     """
 
     effects: jax.Array
@@ -39,6 +40,7 @@ class FactorPosterior(NamedTuple):
     local: updates.Locals
     active: jax.Array
     counts: jax.Array
+    age: jax.Array
 
 
 def _within_clusters(
@@ -79,6 +81,8 @@ class FactorGaussian(Family):
     Attributes:
         mean, scale, slopes: the pooled null.
         shift_variance: of the Gaussian prior on selected shifts.
+        learning_steps: how many VB iterations update the loadings, noise and spreads. They start from the
+            variation within clusters, and if left free would creep toward imitating the shifts between them.
         noise: (p,) variances.
         relevances: (K,) prior precisions of each factor's loadings, relative to the noise.
         spread_degrees: of the Wishart prior on factor precisions, whose mean is the identity.
@@ -90,6 +94,7 @@ class FactorGaussian(Family):
     scale: chex.Numeric = 1.0
     slopes: jax.Array | None = None
     shift_variance: chex.Numeric = 1.0
+    learning_steps: chex.Numeric = 3
     noise: chex.Numeric = 1.0
     relevances: chex.Numeric = 1.0
     spread_degrees: chex.Numeric = 62.0
@@ -177,30 +182,36 @@ class FactorGaussian(Family):
             spread_degrees=2 * active.sum(dtype=dtype) + 2,
             tail_degrees=jnp.asarray(self.tail_degrees, dtype),
         )
-        return family, FactorPosterior(shifts, shifts**2, shared, zeros, local, active, counts)
+        return family, FactorPosterior(shifts, shifts**2, shared, zeros, local, active, counts, jnp.zeros((), int))
 
     @jax.default_matmul_precision("highest")
     def update(
         self, data: Data, posterior: FactorPosterior, responsibilities: jax.Array, selection: jax.Array
     ) -> tuple[Self, FactorPosterior, jax.Array]:
-        shared, active, counts, distances = (
-            posterior.shared,
-            posterior.active,
-            posterior.counts,
-            posterior.local.distances,
-        )
-        choices, present = jnp.array(_TAIL_DEGREES, selection.dtype), updates.presence(data.observed)[:, None]
-        fits = jnp.sum(
-            updates.log_tail(distances, counts, choices[:, None, None]) * responsibilities * present, (1, 2)
-        )
+        counts, distances = posterior.counts, posterior.local.distances
+        choices = jnp.clip(self.tail_degrees * jnp.array(_TAIL_STEPS, selection.dtype), *_TAIL_RANGE)
+        weights = responsibilities * updates.presence(data.observed)[:, None]
+        fits = jnp.tensordot(updates.log_tail(distances, counts, choices[:, None, None]), weights)
         tail = choices[fits.argmax()]
         sums = updates.moments(data, responsibilities, (tail + counts) / (tail + distances), posterior.local)
-
-        loadings, covariances, explained = updates.loadings_given(
-            sums, shared.shifts, jnp.asarray(self.relevances), active
+        family, posterior = jax.lax.cond(
+            posterior.age < self.learning_steps,
+            lambda: self._learn_covariance(sums, posterior, data.observed.sum(0)),
+            lambda: (self, posterior),
         )
+        effects, variances, evidence = updates.effects_given(
+            sums, posterior.shared.loadings, jnp.asarray(family.noise), self.shift_variance
+        )
+        posterior = posterior._replace(effects=effects, effect_variances=variances, age=posterior.age + 1)
+        return replace(family, tail_degrees=tail), posterior, evidence
+
+    def _learn_covariance(
+        self, sums: updates.Moments, posterior: FactorPosterior, n_seen: jax.Array
+    ) -> tuple[Self, FactorPosterior]:
+        """Update the loadings, the noise and each cluster's spread."""
+        shared, active, relevances = posterior.shared, posterior.active, jnp.asarray(self.relevances)
+        loadings, covariances, explained = updates.loadings_given(sums, shared.shifts, relevances, active)
         shifted = jnp.sum(sums.weights.T * shared.shift_squares - 2 * sums.values * shared.shifts, axis=0)
-        n_seen = data.observed.sum(0)
         noise = jnp.maximum((sums.squares + shifted - explained) / jnp.maximum(n_seen, 1), _SMALLEST_NOISE)
         # A feature that never varies would otherwise claim the floor, and with it a huge density.
         noise = jnp.where(sums.squares > 0, noise, 1)
@@ -215,13 +226,7 @@ class FactorGaussian(Family):
             precisions=updates.pad_inactive(scales * degrees[:, None, None] / 2, active),
             log_determinants=_sum_over_factors(digamma, degrees, active) - log_determinants,
         )
-        effects, variances, evidence = updates.effects_given(sums, loadings, noise, self.shift_variance)
-        family = replace(self, noise=noise, relevances=1 / sizes, tail_degrees=tail)
-        return (
-            family,
-            posterior._replace(effects=effects, effect_variances=variances, shared=shared, degrees=degrees),
-            evidence,
-        )
+        return replace(self, noise=noise, relevances=1 / sizes), posterior._replace(shared=shared, degrees=degrees)
 
     @jax.default_matmul_precision("highest")
     def expect(

@@ -79,8 +79,10 @@ def moments(data: Data, responsibilities: jax.Array, sample_weights: jax.Array, 
     """One pass over the data, given (n, H) responsibilities and expected w."""
     responsibilities = responsibilities * presence(data.observed)[:, None]
     weights, n_clusters = responsibilities * sample_weights, responsibilities.shape[1]
-    weighted = local.means * weights.T[..., None]
-    sums, squares = data.statistics.sums((jnp.hstack([weights, weighted.sum(0)]), weights.sum(1, keepdims=True)))
+    # XLA's CPU reduction over a leading axis is ten times slower than this product with ones.
+    weighted = jax.lax.optimization_barrier(local.means * weights.T[..., None])
+    factor_sums = jnp.tensordot(jnp.ones(n_clusters, weights.dtype), weighted, 1)
+    sums, squares = data.statistics.sums((jnp.hstack([weights, factor_sums]), weights.sum(1, keepdims=True)))
     sizes, cluster_scatter = responsibilities.sum(0), weighted.mT @ local.means
     if has_gaps(data.observed):
         cluster_scatter += jnp.einsum("nh,hnkl->hkl", responsibilities, local.covariances)

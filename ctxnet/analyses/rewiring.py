@@ -1,0 +1,94 @@
+"""Does the correlation matrix of X depend on the context at all, through which columns, and where?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from ctxnet.cohort.checks import check_choice, check_memory, random_generator, some
+from ctxnet.estimators.inputs import TrainingData, training_data
+from ctxnet.estimators.resampling import hold_out
+from ctxnet.statistics.rewiring import PRODUCTS, Functions, column_p_values, context_functions, edge_p_values, half
+
+_MOST_EDGES = 20_000
+_FEWEST_GROUPS = 40
+_DRIVER_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class RewiringResult:
+    """The evidence against a correlation matrix that is the same in every context.
+
+    Attributes:
+        p_value: of the overall test.
+        columns: a row for each tested column of C, with "p_value" and "q_value".
+        edges: a row for each pair of genes, with "source", "target", "p_value" and "q_value".
+        kind: whether edges are "partial" or "marginal" correlations.
+
+    Both tables are sorted by p-value. Keeping the rows with `q_value <= q` holds the false-discovery
+    rate at q, by Benjamini and Hochberg's rule.
+    """
+
+    p_value: float
+    columns: pd.DataFrame
+    edges: pd.DataFrame
+    kind: str
+
+
+def _with_q_values(table: pd.DataFrame, p_values: np.ndarray) -> pd.DataFrame:
+    table = table.assign(p_value=p_values, q_value=stats.false_discovery_control(p_values))
+    return table.sort_values("p_value", kind="stable")
+
+
+def _functions(data: TrainingData, adjust_for: Any) -> Functions:
+    named = pd.Index(adjust_for if pd.api.types.is_list_like(adjust_for) else [adjust_for]).dropna()
+    adjusted = data.design.columns.get_indexer(named)
+    if (adjusted < 0).any():
+        raise ValueError(f"adjust_for names {some(named[adjusted < 0])}, which C lacks.")
+    functions = context_functions(data.cohort, data.design.sources, adjusted)
+    if not (functions.sources != PRODUCTS).any():
+        raise ValueError("No column of C is left to test: all are constant, or explained by adjust_for.")
+    return functions
+
+
+def rewiring_test(
+    C: Any, X: Any, *, kind: str = "partial", adjust_for: Any = None, groups: Any = None, random_state: Any = None
+) -> RewiringResult:
+    """Test the null that the correlation matrix of X given C is constant.
+
+    Means and variances may depend on the context in any smooth way, and tails may be heavy.
+
+    Args:
+        C, X, groups: as for an estimator's `fit`.
+        kind: "partial" or "marginal": which correlations the edges are. The overall null is the same.
+        adjust_for: columns of C, such as tissue or batch, on which correlations may depend under the null.
+        random_state: a seed. The cohort is halved at random, so p-values vary a little with it.
+    """
+    check_choice("kind", kind, ["partial", "marginal"])
+    data, rng = training_data(C, X, groups=groups), random_generator(random_state)
+    (n, p), cohort = data.x.shape, data.cohort
+    if cohort.groups.max() + 1 < _FEWEST_GROUPS:
+        raise ValueError(f"The test needs at least {_FEWEST_GROUPS} independent samples; got {cohort.groups.max() + 1}.")
+    n_edges = p * (p - 1) // 2
+    if n_edges > _MOST_EDGES:
+        raise ValueError(f"The test takes at most 200 genes; got {p:,}. Pick some, or reduce them with Metagenes.")
+    check_memory(16 * n * n_edges, f"Testing {n_edges:,} edges in {n:,} samples", "Use fewer of either.")
+
+    functions, in_first = _functions(data, adjust_for), hold_out(cohort.groups, 0.5, 1, rng)[0]
+    halves = tuple(half(cohort, data.x, functions, rows, kind == "partial", rng) for rows in (in_first, ~in_first))
+    overall, by_source = column_p_values(functions, *halves)
+    tested = np.unique(functions.sources)
+    drivers = tested[stats.false_discovery_control(by_source) < _DRIVER_RATE]
+    by_edge = edge_p_values(functions, halves, drivers)
+
+    columns = pd.DataFrame(index=data.design.columns[tested[tested != PRODUCTS]])
+    sources, targets = np.triu_indices(p, 1)
+    edges = pd.DataFrame({"source": data.genes[sources], "target": data.genes[targets]})
+    return RewiringResult(
+        overall,
+        _with_q_values(columns, by_source[tested != PRODUCTS]),
+        _with_q_values(edges, by_edge).reset_index(drop=True),
+        kind,
+    )

@@ -1,0 +1,160 @@
+"""Score tests of whether edges depend on the context.
+
+Each row's influence on each edge has mean zero under the null. The tests ask whether those influences
+correlate with functions of the context.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse, special, stats
+
+from ctxnet.statistics.basis import MOST_WAVES, Basis, product_terms
+from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.covariance import shrunk_covariance
+from ctxnet.statistics.influence import edge_influences, tempered
+from ctxnet.statistics.moments import remove_means, remove_spreads
+
+PRODUCTS = -1
+# The weight of a column's line and of its first waves. Smooth dependence is the likeliest.
+_WAVE_WEIGHTS = np.array([1.0, 0.7, 0.4, 0.25, 0.15])
+_MULTIPLIED_COLUMNS = 12
+_FEWEST_DIFFERENT_ROWS = 6
+
+
+class Functions(NamedTuple):
+    """(n, F) functions of the context, orthonormal within each source and to those adjusted for.
+
+    Attributes:
+        sources: (F,) the column of C that each belongs to, or `PRODUCTS`.
+        weights: (F,) how much each counts.
+        fixed: (n, a) the functions that are adjusted for, a constant among them.
+    """
+
+    values: np.ndarray
+    sources: np.ndarray
+    weights: np.ndarray
+    fixed: np.ndarray
+
+
+def _without(values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    basis = linalg.orth(fixed, rcond=1e-5).astype(values.dtype)
+    return values - basis @ (basis.T @ values)
+
+
+def context_functions(cohort: Cohort, sources: np.ndarray, adjusted: np.ndarray) -> Functions:
+    """The functions to test, given each matrix column's source, and the sources to adjust for."""
+    terms = cohort.basis.main_terms(MOST_WAVES)
+    fixed = cohort.basis.evaluate(cohort.context, terms[np.isin(sources[terms[:, 0]], adjusted)])
+    fixed = np.c_[np.ones(len(fixed)), fixed]
+    # Ranks keep the weight off extreme contexts, where the means are fitted worst.
+    context = (stats.rankdata(cohort.context, axis=0) / len(fixed) - 0.5).astype(np.float32)
+    basis = Basis.fit(context)
+    terms = basis.main_terms(len(_WAVE_WEIGHTS) - 1)
+    terms = terms[~np.isin(sources[terms[:, 0]], adjusted)]
+    products = product_terms(np.unique(terms[:, 0])[:_MULTIPLIED_COLUMNS])
+    owners = np.r_[sources[terms[:, 0]], np.full(len(products), PRODUCTS)]
+    terms = np.r_[terms, products]
+
+    raw = basis.evaluate(context, terms)
+    kept = np.count_nonzero(raw, axis=0) >= _FEWEST_DIFFERENT_ROWS
+    values, sizes = np.ascontiguousarray(_without(raw, fixed).T), np.linalg.norm(raw, axis=0)
+    for number in np.flatnonzero(kept):  # Gram and Schmidt, which keeps the line ahead of the waves
+        earlier = values[:number][kept[:number] & (owners[:number] == owners[number])]
+        values[number] -= (earlier @ values[number]) @ earlier
+        size = np.linalg.norm(values[number])
+        kept[number] = size > 1e-3 * sizes[number]
+        values[number] /= max(size, 1e-30)
+    return Functions(values[kept].T, owners[kept], _WAVE_WEIGHTS[terms[kept, 1]], fixed)
+
+
+class Half(NamedTuple):
+    """One half of the cohort, with means, spreads and correlations estimated from it alone.
+
+    Attributes:
+        functions, influences: (n, F) and (n, edges), both free of what is adjusted for.
+        scores: (F, edges) their products.
+        grouping: (groups, n) sums rows into independent groups.
+    """
+
+    functions: np.ndarray
+    influences: np.ndarray
+    scores: np.ndarray
+    grouping: sparse.csr_array
+
+
+def half(
+    cohort: Cohort, x: np.ndarray, functions: Functions, rows: np.ndarray, partial: bool, rng: np.random.Generator
+) -> Half:
+    """The `Half` of these rows."""
+    groups = np.unique(cohort.groups[rows], return_inverse=True)[1]
+    own = Cohort(cohort.context[rows], cohort.weights[rows], groups)
+    z = remove_spreads(own, remove_means(own, x[rows], True, rng).values).values
+    precision = shrunk_covariance(z, groups).power(-1)
+    # Tempered by their Mahalanobis size, elliptical rows keep their correlations whatever their tails.
+    z = tempered(z, np.einsum("np,np->n", z @ precision, z))
+    values = z @ precision if partial else z
+    values /= values.std(0)
+    pairs = np.triu_indices(x.shape[1], 1)
+    influences = edge_influences(values, (values.T @ values)[pairs] / len(values), pairs)
+    influences = _without(influences / (influences.std(0) + 1e-12), functions.fixed[rows])
+    mine = _without(functions.values[rows], functions.fixed[rows])
+    grouping = sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
+    return Half(mine, influences, mine.T @ influences, grouping)
+
+
+def simes(p_values: np.ndarray) -> np.ndarray:
+    """Simes's combination along the first axis."""
+    ranks = np.arange(1, len(p_values) + 1).reshape(-1, *[1] * (p_values.ndim - 1))
+    return np.minimum((np.sort(p_values, axis=0) * len(p_values) / ranks).min(0), 1)
+
+
+def _membership(functions: Functions) -> np.ndarray:
+    return (functions.sources[:, None] == np.unique(functions.sources)).astype(np.float32)
+
+
+def _one_sided(evidence: np.ndarray) -> np.ndarray:
+    return special.ndtr(-evidence.sum(0, dtype=float) / (np.linalg.norm(evidence, axis=0) + 1e-30))
+
+
+def column_p_values(functions: Functions, first: Half, second: Half) -> tuple[float, np.ndarray]:
+    """The overall p-value, and one for each source in ascending order.
+
+    One half proposes a pattern of rewiring and the other tests it. Given the first half, the evidence
+    is a sum over independent groups, so a self-normalised sum is Gaussian however many edges there are.
+    Sharing one fit of the means would bias every edge a little, which thousands of edges add up.
+    """
+    by_source, together = [], []
+    for proposing, testing in ((first, second), (second, first)):
+        agreement = testing.functions * (testing.influences @ proposing.scores.T)
+        evidence = testing.grouping @ (agreement @ (functions.weights[:, None] * _membership(functions)))
+        by_source.append(_one_sided(evidence))
+        together.append(_one_sided(evidence.sum(1)))
+    columns = simes(np.array(by_source))
+    return float(simes(np.array([simes(columns), simes(np.array(together))]))), columns
+
+
+def _squared_scores(halves: tuple[Half, ...], mixing: np.ndarray | None = None) -> np.ndarray:
+    """(F, edges) squared scores over their sandwich variances, of the functions or of mixtures of them."""
+    scores, variances = 0.0, 1e-30
+    for part in halves:
+        values = part.functions if mixing is None else part.functions @ mixing
+        scores = scores + (part.scores if mixing is None else mixing.T @ part.scores)
+        # Weighting each row by its group's size bounds the variance of the group's sum.
+        sizes = part.grouping.T @ part.grouping.sum(1)
+        variances = variances + (values**2 * sizes[:, None]).T @ part.influences**2
+    return np.square(scores) / variances
+
+
+def edge_p_values(functions: Functions, halves: tuple[Half, ...], drivers: np.ndarray) -> np.ndarray:
+    """For each edge: whether any one source moves it, or the sources in `drivers` do together."""
+    membership = _membership(functions)
+    alone = simes(special.chdtrc(membership.sum(0)[:, None], (membership.T @ _squared_scores(halves)).astype(float)))
+    driving = np.isin(functions.sources, drivers)
+    if not driving.any():
+        return alone
+    variances, directions = np.linalg.eigh(functions.values[:, driving].T @ functions.values[:, driving])
+    mixing = np.zeros((len(driving), np.count_nonzero(variances > 1e-3)), np.float32)
+    mixing[driving] = directions[:, variances > 1e-3]
+    jointly = special.chdtrc(mixing.shape[1], _squared_scores(halves, mixing).sum(0, dtype=float))
+    return simes(np.array([alone, jointly]))

@@ -1,0 +1,87 @@
+"""The paper's model selection: a grid over alpha, eta and nu, judged by what the user knows of the samples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.model_selection import ParameterGrid
+
+from ctxnet.cohort.association import fisher_combination, log_p_value, log_rank_log_p_value
+from ctxnet.cohort.checks import some
+from ctxnet.cohort.design import as_frame
+from ctxnet.cohort.tables import row_order, sample_names
+from nebula_jax.estimators.graph import Graph
+from nebula_jax.estimators.inputs import Inputs
+from nebula_jax.estimators.nebula import Nebula
+
+_SWEPT = ("concentration", "sparsity", "smoothness")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The chosen model, and a row for each setting with its clusters, convergence and "score".
+
+    The score ranks the settings and is not evidence: the best of many fits was chosen for agreeing with
+    the annotations, so their p-values on these samples mean nothing. Test on others.
+    """
+
+    model: Nebula
+    table: pd.DataFrame
+
+
+def _matched(table: Any, name: str, inputs: Inputs) -> pd.DataFrame:
+    """The table in the order of the data. With names, samples that it lacks are missing."""
+    frame = as_frame(table, name)
+    if sample_names(table) is None or inputs.samples is None:
+        return frame.iloc[row_order(None, len(frame), None, inputs.n, f"The data and {name}")]
+    if not inputs.samples.isin(frame.index).any():
+        raise ValueError(f"{name} has none of the data's samples, such as {some(inputs.samples[:2])}.")
+    return frame.reindex(inputs.samples)
+
+
+def _criterion(inputs: Inputs, annotations: Any, survival: Any, score: Any) -> Callable[[np.ndarray], float]:
+    if sum(choice is not None for choice in (annotations, survival, score)) != 1:
+        raise ValueError("Give exactly one of annotations, survival and score.")
+    if annotations is not None:
+        columns = [column for _, column in _matched(annotations, "annotations", inputs).items()]
+        return lambda labels: -fisher_combination([log_p_value(labels, column) for column in columns])
+    if survival is not None:
+        values = _matched(survival, "survival", inputs).to_numpy(float).T
+        if len(values) != 2 or not np.isin(np.nan_to_num(values[1]), (0, 1)).all():
+            raise ValueError("survival must have two columns: times, then events as 1 or 0.")
+        return lambda labels: -log_rank_log_p_value(labels, *values)
+    return score
+
+
+def select(
+    model: Nebula,
+    data: Any,
+    grid: Mapping[str, Sequence[Any]],
+    *,
+    annotations: Any = None,
+    survival: Any = None,
+    score: Callable[[np.ndarray], float] | None = None,
+    graph: Graph | None = None,
+    covariates: Any = None,
+    size_factors: Any = None,
+) -> Selection:
+    """Fit every combination in `grid` as one compiled sweep, and keep the one that scores highest.
+
+    Every setting starts where `model` itself would: from its random logits, or its searched partition.
+
+    Args:
+        grid: lists of values for "concentration", "sparsity" and "smoothness".
+        annotations: samples by measurements or categories; scores by minus the log of Fisher's
+            combination of their F and chi-squared tests against the clusters.
+        survival: samples by (time, event); scores by minus the log of the log-rank p-value.
+        score: or any function of the (n,) labels.
+        data, graph, covariates, size_factors: as for `fit`.
+    """
+    if unknown := [name for name in grid if name not in _SWEPT]:
+        raise ValueError(f"grid may vary {some(_SWEPT)}; got {some(unknown)}.")
+    inputs, chosen, settings = Inputs.of(data, covariates, size_factors), clone(model), list(ParameterGrid(grid))
+    table = chosen.fit_grid(inputs, graph, settings, _criterion(inputs, annotations, survival, score))
+    return Selection(chosen, table)

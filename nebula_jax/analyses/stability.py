@@ -1,0 +1,69 @@
+"""Whether clusters come back when the cohort is resampled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.validation import check_is_fitted
+
+from ctxnet.cohort.checks import check_between, check_count, random_generator
+from nebula_jax.estimators.inputs import Inputs
+from nebula_jax.estimators.nebula import Nebula
+
+
+def _take(table: Any, rows: np.ndarray) -> Any:
+    if isinstance(table, pd.DataFrame):
+        return table.iloc[rows]
+    return sparse.csr_array(table)[rows] if sparse.issparse(table) else np.asarray(table)[rows]
+
+
+def _subsample(inputs: Inputs, kept: np.ndarray) -> tuple[Mapping[str, Any], dict[str, Any], np.ndarray]:
+    """The arguments of `fit` for some samples, and those samples in the order in which it will put them."""
+    tables, order = {}, []
+    for name, table in inputs.tables.items():
+        places = np.arange(inputs.n) if (rows := inputs.rows[name]) is None else rows
+        tables[name] = _take(table, np.flatnonzero(kept[places]))
+        order.append(places[kept[places]])
+    samples = pd.unique(np.concatenate(order))
+    sizes = {name: sizes[samples] for name, sizes in inputs.sizes.items() if sizes is not None}
+    return tables, {"covariates": None if inputs.covariates is None else _take(inputs.covariates, samples), "size_factors": sizes}, samples
+
+
+def stability(
+    model: Nebula,
+    data: Any,
+    *,
+    n_resamples: int = 10,
+    fraction: float = 0.8,
+    covariates: Any = None,
+    size_factors: Any = None,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """Refit `model` to subsamples of the data that it was fitted on, and look for each of its clusters.
+
+    A row for each cluster has its "size", the mean "jaccard" index of its best match in a refit, and
+    the share of refits that "recovered" it with an index above 0.75. `attrs["ari"]` holds the adjusted
+    Rand index of each whole refit.
+    """
+    check_is_fitted(model, "labels_")
+    check_count("n_resamples", n_resamples)
+    check_between("fraction", fraction, 0, 1)
+    inputs, rng = Inputs.of(data, covariates, size_factors), random_generator(random_state)
+    if inputs.n != len(model.labels_) or (inputs.samples is not None and not inputs.samples.equals(model.samples_)):
+        raise ValueError("stability needs the samples that the model was fitted on, in the same order.")
+    matches, agreements = [], []
+    for _ in range(n_resamples):
+        tables, extras, samples = _subsample(inputs, rng.permutation(inputs.n) < round(fraction * inputs.n))
+        refit = clone(model).set_params(random_state=rng.integers(2**31)).fit(tables, graph=model.graph_, **extras)
+        shared = pd.crosstab(model.labels_[samples], refit.labels_)
+        unions = shared.sum(axis=1).to_numpy()[:, None] + shared.sum().to_numpy() - shared
+        matches.append((shared / unions).max(axis=1))
+        agreements.append(adjusted_rand_score(model.labels_[samples], refit.labels_))
+    best = pd.DataFrame(matches, columns=pd.RangeIndex(model.n_clusters_, name="cluster"))
+    table = pd.DataFrame({"size": np.bincount(model.labels_), "jaccard": best.mean(), "recovered": (best > 0.75).sum() / best.count()})
+    table.attrs["ari"] = agreements
+    return table
