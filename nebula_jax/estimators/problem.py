@@ -61,12 +61,19 @@ class Problem:
     max_iterations: int
     factorized: bool
 
-    def start(self, responsibilities: np.ndarray) -> vb.State:
-        """The first state, from (n, H) responsibilities or (n,) labels."""
+    def start(self, responsibilities: np.ndarray, coarse: np.ndarray | None = None) -> vb.State:
+        """The first state, from (n, H) responsibilities or (n,) labels.
+
+        Given the labels of a `coarse` partition, the families start as if that were all they knew.
+        """
+        dtype = self.data[0].baseline.dtype
         if responsibilities.ndim == 1:
             responsibilities = np.eye(self.max_clusters)[responsibilities]
-        first = responsibilities.astype(self.data[0].baseline.dtype)
-        return vb.init(self.families, self.data, self.prior, first, self.max_iterations, self.factorized)
+        first = known = responsibilities.astype(dtype)
+        if coarse is not None:
+            known = np.array([first[coarse == label].mean(0) for label in range(coarse.max() + 1)])[coarse]
+        state = vb.init(self.families, self.data, self.prior, known, self.max_iterations, self.factorized)
+        return state._replace(responsibilities=jnp.asarray(first))
 
     def advance(self, state: vb.State, steps: int) -> vb.State:
         """Up to `steps` more iterations."""

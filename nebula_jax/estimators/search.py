@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 from tqdm.auto import tqdm
 
 from nebula_jax.core import vb
@@ -39,13 +40,17 @@ class Search:
     between them. A factor can imitate any shift, and with far more features than samples it does so
     at a lower prior cost than clusters, so the ELBO alone could explain obvious groups away.
 
+    Last, modalities without factors propose splits of their own. These trials start the factors from
+    the unsplit clusters, so that a wide continuous modality which varies only smoothly across a split
+    cannot veto it.
+
     Args:
-        start, advance: make VB's first state from (n,) labels, and run a state for some iterations.
+        start, advance: `Problem.start` and `Problem.advance`.
     """
 
     def __init__(
         self,
-        start: Callable[[np.ndarray], vb.State],
+        start: Callable[[np.ndarray, np.ndarray | None], vb.State],
         advance: Callable[[vb.State, int], vb.State],
         embedding: Embedding,
         max_clusters: int,
@@ -58,6 +63,7 @@ class Search:
         self.islands: list[np.ndarray] = []
         self.trials: dict[bytes, Trial] = {}
         self.failed_moves: list[np.ndarray] = []
+        self.coarse: np.ndarray | None = None
 
     def _joins_islands(self, labels: np.ndarray) -> bool:
         homes = {np.bincount(labels[rows]).argmax() for rows in self.islands}
@@ -70,7 +76,7 @@ class Search:
         """Run VB from `labels`, and give up once `to_beat` is out of reach."""
         labels = geometry.absorb_small(self.embedding.points, labels, self.min_size)
         if (key := labels.astype(np.int16).tobytes()) not in self.trials:
-            state = self.start(labels)
+            state = self.start(labels, self.coarse)
             for steps in _STAGES:
                 state = self.advance(state, steps)
                 elbos = np.asarray(state.elbos, float)[: int(state.iteration)]
@@ -121,6 +127,8 @@ class Search:
     def _splits(self, labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each cluster cut across its longest axis, and at its widest gap."""
         points, new = self.embedding.whitened(0.5), labels.max() + 1
+        if self.coarse is not None:  # ranks, since a few hypermutated samples would decide every cut
+            points = stats.rankdata(self.embedding.points[:, ~self.embedding.with_factors], axis=0) / len(labels)
         for cluster in (
             np.flatnonzero(np.bincount(labels) >= _SMALLEST_TO_SPLIT) if new < self.max_clusters else []
         ):
@@ -144,7 +152,7 @@ class Search:
         settled = np.mean(best.labels != best.start) < 0.005
         if not settled and self._allowed(best.labels) and (trial := self._try(best.labels, goal)).elbo > goal:
             return trial
-        for moves in (self._merges, self._splits):
+        for moves in (self._merges, self._splits) if self.coarse is None else (self._splits,):
             for labels, move in moves(best.labels):
                 if self._allowed(labels) and not self._has_failed(move):
                     trial = self._try(labels, goal)
@@ -153,11 +161,17 @@ class Search:
                     self.failed_moves.append(move)
         return None
 
-    def run(self, n_starts: int) -> np.ndarray:
-        """The (n,) labels of the best start that was found."""
-        best = self._best_start(n_starts)
+    def _ascend(self, best: Trial) -> Trial:
         while better := self._improve(best):
             best = better
+        return best
+
+    def run(self, n_starts: int) -> np.ndarray:
+        """The (n,) labels of the best start that was found."""
+        best = self._ascend(self._best_start(n_starts))
+        if self.embedding.with_factors.any() and not self.embedding.with_factors.all():
+            self.coarse, self.trials, self.failed_moves = best.start, {}, []
+            best = self._ascend(best)
         return best.start
 
 
