@@ -8,7 +8,6 @@ import pandas as pd
 from ctxnet.cohort.simulated import NetworkCohort, draw_from_precisions, random_network
 
 
-
 def varied_cohort(
     seed: int,
     n: int = 3000,
@@ -33,15 +32,35 @@ def varied_cohort(
     noise = draw_from_precisions(precisions, rng)
     if tail_degrees:
         noise *= np.sqrt((tail_degrees - 2) / rng.chisquare(tail_degrees, (n, 1)))
-    spreads = rng.normal(size=p) + rng.normal(size=(5, p))[disease] + np.tanh(continuous[:, [2]]) * rng.normal(size=p)
+    spreads = (
+        rng.normal(size=p) + rng.normal(size=(5, p))[disease] + np.tanh(continuous[:, [2]]) * rng.normal(size=p)
+    )
     effects = np.c_[mean_effects(continuous), np.eye(5)[disease]]
-    expression = mean_size * effects @ rng.normal(size=(effects.shape[1], p)) + noise * np.exp(log_spread * spreads)
+    expression = mean_size * effects @ rng.normal(size=(effects.shape[1], p)) + noise * np.exp(
+        log_spread * spreads
+    )
     return NetworkCohort(np.c_[disease, continuous], expression, disease, precisions)
+
+
+def wide_cohort(n: int, p: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Genes in 40 programmes, whose correlations with each other depend on three of ten contexts."""
+    rng = np.random.default_rng(seed)
+    context = rng.normal(size=(n, 10))
+    changes = np.stack([random_network(40, 0.1, rng) for _ in range(3)])
+    programmes = draw_from_precisions(
+        np.eye(40) - 0.33 * np.tensordot(np.tanh(2 * context[:, :3]), changes, 1), rng
+    )
+    loadings = 0.3 * rng.normal(size=(40, p)) * (rng.random((40, p)) < 100 / p)
+    expression = rng.standard_normal((n, p), "f4")
+    expression += programmes.astype("f4") @ loadings.astype("f4")
+    return context, expression
 
 
 def as_context(cohort: NetworkCohort) -> pd.DataFrame:
     """The context of a `varied_cohort`, with the disease as a category."""
-    return pd.DataFrame(cohort.context).add_prefix("c").astype({"c0": "category"}).rename(columns={"c0": "disease"})
+    return (
+        pd.DataFrame(cohort.context).add_prefix("c").astype({"c0": "category"}).rename(columns={"c0": "disease"})
+    )
 
 
 def curved(context: np.ndarray) -> np.ndarray:

@@ -30,7 +30,9 @@ ALTERNATIVES: dict[str, dict[str, Any]] = {
 
 def rejection_rate(cohorts: int, **settings: Any) -> float:
     drawn = (varied_cohort(seed, **SIZE | settings) for seed in range(cohorts))
-    return float(np.mean([rewiring_test(as_context(c), c.expression, random_state=0).p_value < 0.05 for c in drawn]))
+    return float(
+        np.mean([rewiring_test(as_context(c), c.expression, random_state=0).p_value < 0.05 for c in drawn])
+    )
 
 
 def edge_rates(cohort: Any, context: Any, kind: str) -> dict[str, float]:
@@ -60,7 +62,10 @@ def main() -> None:
     rates["partial, network_cohort"] = pd.Series(edge_rates(cohort, cohort.context, "partial"))
     show("Edges at q = 0.1:", pd.DataFrame(rates).T)
     columns = rewiring_test(cohort.context, cohort.expression, random_state=0).columns
-    show("Continuous columns of network_cohort at q = 0.05; 25 to 27 drive it:", columns.query("index >= 25 and q_value <= 0.05"))
+    show(
+        "Continuous columns of network_cohort at q = 0.05; 25 to 27 drive it:",
+        columns.query("index >= 25 and q_value <= 0.05"),
+    )
 
 
 if __name__ == "__main__":

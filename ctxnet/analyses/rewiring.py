@@ -70,7 +70,9 @@ def rewiring_test(
     data, rng = training_data(C, X, groups=groups), random_generator(random_state)
     (n, p), cohort = data.x.shape, data.cohort
     if cohort.groups.max() + 1 < _FEWEST_GROUPS:
-        raise ValueError(f"The test needs at least {_FEWEST_GROUPS} independent samples; got {cohort.groups.max() + 1}.")
+        raise ValueError(
+            f"The test needs at least {_FEWEST_GROUPS} independent samples; got {cohort.groups.max() + 1}."
+        )
     n_edges = p * (p - 1) // 2
     if n_edges > _MOST_EDGES:
         raise ValueError(f"The test takes at most 200 genes; got {p:,}. Pick some, or reduce them with Metagenes.")

@@ -62,4 +62,6 @@ def log_rank_log_p_value(labels: np.ndarray, times: np.ndarray, events: np.ndarr
     n_groups = len(np.unique(labels[known]))
     if n_groups < 2 or not events[known].any():
         return 0.0
-    return log_chi2_tail(multivariate_logrank_test(times[known], labels[known], events[known]).test_statistic, n_groups - 1)
+    return log_chi2_tail(
+        multivariate_logrank_test(times[known], labels[known], events[known]).test_statistic, n_groups - 1
+    )

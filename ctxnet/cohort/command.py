@@ -13,7 +13,11 @@ _USERS_MISTAKES = (ValueError, OSError, MemoryError, FloatingPointError)
 def add_fit_command(parser: argparse.ArgumentParser, description: str, examples: str) -> argparse.ArgumentParser:
     """Add a `fit` subcommand with the options that every fit has."""
     fit = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
-        "fit", help=description, description=description, epilog=examples, formatter_class=argparse.RawDescriptionHelpFormatter
+        "fit",
+        help=description,
+        description=description,
+        epilog=examples,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     fit.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="where the result tables go")
     fit.add_argument("--overwrite", action="store_true", help="replace results of the same names in that folder")

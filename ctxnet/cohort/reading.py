@@ -36,21 +36,29 @@ def _layout(path: str | PathLike) -> _Layout:
     whole_lines = {"sep": "\x1f", "quoting": csv.QUOTE_NONE, "skip_blank_lines": False, "na_filter": False}
     lines = pd.read_csv(path, names=["line"], dtype=str, nrows=_LINES_SNIFFED, **whole_lines)["line"]
     split = {
-        separator: [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+        separator: [
+            [cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        ]
         for separator in _SEPARATORS
     }
     # Commas also occur in decimals and in text, so a tie goes to the rarer characters.
-    agreeing = {separator: count for separator, rows in split.items() for width, count in [_usual_width(rows)] if width > 1}
+    agreeing = {
+        separator: count for separator, rows in split.items() for width, count in [_usual_width(rows)] if width > 1
+    }
     if not agreeing:
         raise ValueError(f"{path} is not a table: it needs columns between commas, tabs or semicolons.")
     separator = max(agreeing, key=agreeing.__getitem__)
     rows = split[separator]
     width = _usual_width(rows)[0]
-    used = max(len(np.trim_zeros(np.array([bool(cell) for cell in row], bool), "b")) for row in rows if len(row) == width)
+    used = max(
+        len(np.trim_zeros(np.array([bool(cell) for cell in row], bool), "b")) for row in rows if len(row) == width
+    )
 
     def is_header(row: list[str]) -> bool:
         is_note = not row or (row[0].startswith("#") and len(row) != width)
-        return not is_note and len(row) >= width - 1 and 2 * sum(map(bool, row[1:])) >= max(used - 1, 1) + (used > 2)
+        return (
+            not is_note and len(row) >= width - 1 and 2 * sum(map(bool, row[1:])) >= max(used - 1, 1) + (used > 2)
+        )
 
     line = next((number for number, row in enumerate(rows) if is_header(row)), None)
     if line is None or any(_DECIMAL.fullmatch(cell) for cell in rows[line][1:]):

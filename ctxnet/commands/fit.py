@@ -22,9 +22,15 @@ def _is_training(split: pd.DataFrame, path: Path) -> np.ndarray:
 
 
 def _sample_edges(model: ContextualizedNetworks, context: pd.DataFrame) -> pd.DataFrame:
-    networks = model.predict_correlation(context) if model.network_class.pairwise else model.predict_partial_correlations(context)
+    networks = (
+        model.predict_correlation(context)
+        if model.network_class.pairwise
+        else model.predict_partial_correlations(context)
+    )
     sources, targets = np.triu_indices(len(model.genes_), 1)
-    return pd.DataFrame(networks[:, sources, targets], context.index, model.genes_[sources] + " ~ " + model.genes_[targets])
+    return pd.DataFrame(
+        networks[:, sources, targets], context.index, model.genes_[sources] + " ~ " + model.genes_[targets]
+    )
 
 
 def fit(arguments: Namespace) -> None:
@@ -46,11 +52,15 @@ def fit(arguments: Namespace) -> None:
         context, groups = context.drop(columns=arguments.groups), context[arguments.groups][train]
 
     kind = ESTIMATORS[arguments.network]
-    model = (kind.paper if arguments.paper else kind)(n_bootstraps=arguments.bootstraps, random_state=arguments.seed)
+    model = (kind.paper if arguments.paper else kind)(
+        n_bootstraps=arguments.bootstraps, random_state=arguments.seed
+    )
     population = PopulationNetworks(network=arguments.network, random_state=arguments.seed)
     samples = pd.DataFrame({"set": np.where(train, "train", "test")}, context.index)
     for name, estimator in (("mse", model), ("population_mse", population)):
-        samples[name] = estimator.fit(context[train], expression[train], groups=groups).measure_mses(context, expression)
+        samples[name] = estimator.fit(context[train], expression[train], groups=groups).measure_mses(
+            context, expression
+        )
     samples["unfamiliar"] = model.flag_unfamiliar(context)
 
     results = {
@@ -59,7 +69,11 @@ def fit(arguments: Namespace) -> None:
         "embedding": model.transform(context).add_prefix("axis_"),
         "history": model.history_,
     }
-    write_tables(arguments.out, results | ({"sample_edges": _sample_edges(model, context)} if arguments.per_sample else {}))
+    write_tables(
+        arguments.out, results | ({"sample_edges": _sample_edges(model, context)} if arguments.per_sample else {})
+    )
     for name, errors in samples.groupby("set", sort=False):
-        print(f"{name} MSE {errors['mse'].mean():.4f}; one network for everyone {errors['population_mse'].mean():.4f}")
+        print(
+            f"{name} MSE {errors['mse'].mean():.4f}; one network for everyone {errors['population_mse'].mean():.4f}"
+        )
     print(f"Results are in {arguments.out}.")

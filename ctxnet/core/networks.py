@@ -72,9 +72,10 @@ class NetworkModel:
         return jnp.sum(errors**2) + _lasso(network, l1)
 
 
-def _student_deviance(squares: jax.Array, p: int) -> jax.Array:
-    """Minus twice a p-variate Student-t log-density, so that wild samples count for less."""
-    return (_TAIL_DEGREES + p) * jnp.log1p(squares / _TAIL_DEGREES)
+def _student_deviance(distance: jax.Array, p: int) -> tuple[jax.Array, jax.Array]:
+    """Minus twice a Student-t log-density at a squared distance, and its slope: the sample's weight."""
+    weight = (_TAIL_DEGREES + p) / (_TAIL_DEGREES + distance)
+    return (_TAIL_DEGREES + p) * jnp.log1p(distance / _TAIL_DEGREES), jax.lax.stop_gradient(weight)
 
 
 def _lasso(network: MixedMatrix, l1: chex.Numeric | None) -> chex.Numeric:
@@ -106,12 +107,16 @@ class ScaledNetworkModel:
         z = x * jnp.exp(log_scales)
         rest = _lasso(network, l1) - 2 * jnp.sum(log_scales)
         if not self.network_class.pairwise:
-            return _student_deviance(jnp.sum((z - z @ network) ** 2), p) + rest
+            # Weights that depend on anything but the Mahalanobis distance would bias strong edges.
+            errors = z - z @ network
+            distance = jnp.maximum(errors @ z, 0)
+            deviance, weight = _student_deviance(distance, p)
+            return deviance + weight * (errors @ errors - distance) + rest
         # Scales answer to the marginal spreads alone; the pairs would bias them.
-        squares = jnp.sum(z**2)
-        z = jax.lax.stop_gradient(z * jnp.sqrt((_TAIL_DEGREES + p) / (_TAIL_DEGREES + squares)))
-        change_in_pair_squares = z**2 @ network.row_squares() - 2 * (z @ network) @ z
-        return _student_deviance(squares, p) + change_in_pair_squares + rest
+        deviance, _ = _student_deviance(z @ z, p)
+        # That distance needs an inverse here, so only samples that no Gaussian would give are tempered.
+        z = jax.lax.stop_gradient(z * jax.lax.rsqrt(jnp.maximum(z @ z / (_TAIL_DEGREES + 2 * p), 1)))
+        return deviance + z**2 @ network.row_squares() - 2 * (z @ network) @ z + rest
 
 
 @dataclass(frozen=True)

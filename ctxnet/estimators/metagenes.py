@@ -25,7 +25,9 @@ class Metagenes(TransformerMixin, BaseEstimator):
         explained_variance_ratio_: of each metagene.
     """
 
-    def __init__(self, n_metagenes: int = 50, *, pseudocount: float | None = 1e-3, standardize: bool = False) -> None:
+    def __init__(
+        self, n_metagenes: int = 50, *, pseudocount: float | None = 1e-3, standardize: bool = False
+    ) -> None:
         self.n_metagenes = n_metagenes
         self.pseudocount = pseudocount
         self.standardize = standardize
@@ -45,7 +47,11 @@ class Metagenes(TransformerMixin, BaseEstimator):
         """Learn the components. Here and in `transform`, a missing value takes its gene's training mean."""
         check_count("n_metagenes", self.n_metagenes)
         table = as_table(X, "X")
-        logarithms, self.genes_, self.n_features_in_ = self._logarithms(table), table.features, table.values.shape[1]
+        logarithms, self.genes_, self.n_features_in_ = (
+            self._logarithms(table),
+            table.features,
+            table.values.shape[1],
+        )
         masked = np.ma.masked_invalid(logarithms)
         self.means_, spreads = masked.mean(0).filled(0), masked.std(0).filled(0)
         self.scales_ = np.where((spreads > 0) & self.standardize, spreads, 1)
@@ -55,7 +61,9 @@ class Metagenes(TransformerMixin, BaseEstimator):
             raise ValueError(f"X varies in fewer than {self.n_metagenes} directions. Lower n_metagenes.")
         names = [f"metagene_{number + 1}" for number in range(self.n_metagenes)]
         self.projection_, self.explained_variance_ratio_ = pca.components_.T / roots, pca.explained_variance_ratio_
-        self.loadings_ = pd.DataFrame(pca.components_.T * roots * self.scales_[:, None], table.feature_names, names)
+        self.loadings_ = pd.DataFrame(
+            pca.components_.T * roots * self.scales_[:, None], table.feature_names, names
+        )
         return self
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

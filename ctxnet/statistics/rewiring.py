@@ -149,7 +149,9 @@ def _squared_scores(halves: tuple[Half, ...], mixing: np.ndarray | None = None) 
 def edge_p_values(functions: Functions, halves: tuple[Half, ...], drivers: np.ndarray) -> np.ndarray:
     """For each edge: whether any one source moves it, or the sources in `drivers` do together."""
     membership = _membership(functions)
-    alone = simes(special.chdtrc(membership.sum(0)[:, None], (membership.T @ _squared_scores(halves)).astype(float)))
+    alone = simes(
+        special.chdtrc(membership.sum(0)[:, None], (membership.T @ _squared_scores(halves)).astype(float))
+    )
     driving = np.isin(functions.sources, drivers)
     if not driving.any():
         return alone

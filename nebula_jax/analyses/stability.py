@@ -30,7 +30,14 @@ def _subsample(inputs: Inputs, kept: np.ndarray) -> tuple[Mapping[str, Any], dic
         order.append(places[kept[places]])
     samples = pd.unique(np.concatenate(order))
     sizes = {name: sizes[samples] for name, sizes in inputs.sizes.items() if sizes is not None}
-    return tables, {"covariates": None if inputs.covariates is None else _take(inputs.covariates, samples), "size_factors": sizes}, samples
+    return (
+        tables,
+        {
+            "covariates": None if inputs.covariates is None else _take(inputs.covariates, samples),
+            "size_factors": sizes,
+        },
+        samples,
+    )
 
 
 def stability(
@@ -53,7 +60,9 @@ def stability(
     check_count("n_resamples", n_resamples)
     check_between("fraction", fraction, 0, 1)
     inputs, rng = Inputs.of(data, covariates, size_factors), random_generator(random_state)
-    if inputs.n != len(model.labels_) or (inputs.samples is not None and not inputs.samples.equals(model.samples_)):
+    if inputs.n != len(model.labels_) or (
+        inputs.samples is not None and not inputs.samples.equals(model.samples_)
+    ):
         raise ValueError("stability needs the samples that the model was fitted on, in the same order.")
     matches, agreements = [], []
     for _ in range(n_resamples):
@@ -64,6 +73,12 @@ def stability(
         matches.append((shared / unions).max(axis=1))
         agreements.append(adjusted_rand_score(model.labels_[samples], refit.labels_))
     best = pd.DataFrame(matches, columns=pd.RangeIndex(model.n_clusters_, name="cluster"))
-    table = pd.DataFrame({"size": np.bincount(model.labels_), "jaccard": best.mean(), "recovered": (best > 0.75).sum() / best.count()})
+    table = pd.DataFrame(
+        {
+            "size": np.bincount(model.labels_),
+            "jaccard": best.mean(),
+            "recovered": (best > 0.75).sum() / best.count(),
+        }
+    )
     table.attrs["ari"] = agreements
     return table

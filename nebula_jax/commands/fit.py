@@ -40,7 +40,11 @@ def _results(model: Nebula) -> dict[str, pd.DataFrame]:
     clusters = pd.DataFrame(model.responsibilities_, model.samples_).add_prefix("probability_")
     clusters.insert(0, "cluster", model.labels_)
     selection = pd.concat(model.selection_probs_, names=["modality", "feature"]).add_prefix("cluster_")
-    tables = {"clusters": clusters.rename_axis("sample"), "markers": model.markers(), "selection": selection.reset_index()}
+    tables = {
+        "clusters": clusters.rename_axis("sample"),
+        "markers": model.markers(),
+        "selection": selection.reset_index(),
+    }
     return tables | ({"pathways": model.pathways()} if model.graph_.gene_sets else {})
 
 
@@ -49,7 +53,11 @@ def fit(arguments: Namespace) -> None:
     claim_folder(arguments.out, arguments.overwrite)
     data = {name: read_table(path) for name, path in _named_paths(arguments.tables).items()}
     covariates = arguments.covariates and read_table(arguments.covariates)
-    settings = {"likelihoods": {name: kind.lower() for name, _, kind in (text.partition("=") for text in arguments.likelihood)}}
+    settings = {
+        "likelihoods": {
+            name: kind.lower() for name, _, kind in (text.partition("=") for text in arguments.likelihood)
+        }
+    }
     settings |= {} if arguments.max_clusters is None else {"max_clusters": arguments.max_clusters}
     model = (Nebula.paper if arguments.paper else Nebula)(random_state=arguments.seed, **settings)
     model.fit(data, graph=_graph(arguments), covariates=covariates)

@@ -27,11 +27,13 @@ class Settings(NamedTuple):
         tolerance: a fit has converged once an iteration moves no probability further than this.
         least_gain: or once an iteration raises the ELBO by less than this.
         max_sweeps: of the Ising prior's mean field in one iteration.
+        min_iterations: before either counts. With one cluster no probability moves while factors are learned.
     """
 
     tolerance: chex.Numeric = 1e-4
     least_gain: chex.Numeric = -jnp.inf
     max_sweeps: chex.Numeric = 100
+    min_iterations: chex.Numeric = 4
 
 
 class State(NamedTuple):
@@ -154,7 +156,8 @@ def step(state: State, data: Sequence[Data], prior: Prior, settings: Settings) -
 def converged(state: State, settings: Settings) -> jax.Array:
     """Whether the last iteration met either criterion of `settings`."""
     gain = state.elbos[state.iteration - 1] - state.elbos[state.iteration - 2]
-    return (state.change <= settings.tolerance) | ((state.iteration > 1) & (gain < settings.least_gain))
+    met = (state.change <= settings.tolerance) | ((state.iteration > 1) & (gain < settings.least_gain))
+    return met & (state.iteration >= settings.min_iterations)
 
 
 def unfinished(state: State, settings: Settings) -> jax.Array:
@@ -183,7 +186,9 @@ class Outcome(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="batch_size")
-def sweep(state: State, data: Sequence[Data], priors: Prior, settings: Settings, batch_size: int | None = None) -> Outcome:
+def sweep(
+    state: State, data: Sequence[Data], priors: Prior, settings: Settings, batch_size: int | None = None
+) -> Outcome:
     """Run one first state to its end under many priors, `batch_size` at a time or else one by one.
 
     `priors` stacks the concentrations, sparsities and couplings along a first axis; the graph is shared.
@@ -192,9 +197,13 @@ def sweep(state: State, data: Sequence[Data], priors: Prior, settings: Settings,
     def fit(varied: tuple[jax.Array, ...]) -> Outcome:
         prior = Prior(varied[0], priors.ising._replace(sparsity=varied[1], couplings=varied[2]))
         end = run(state, data, prior, settings, len(state.elbos))
-        return Outcome(end.responsibilities.argmax(1), end.elbos[end.iteration - 1], end.iteration, converged(end, settings))
+        return Outcome(
+            end.responsibilities.argmax(1), end.elbos[end.iteration - 1], end.iteration, converged(end, settings)
+        )
 
-    return jax.lax.map(fit, (priors.concentration, priors.ising.sparsity, priors.ising.couplings), batch_size=batch_size)
+    return jax.lax.map(
+        fit, (priors.concentration, priors.ising.sparsity, priors.ising.couplings), batch_size=batch_size
+    )
 
 
 def guide(state: State, names: Sequence[str] | None = None) -> None:

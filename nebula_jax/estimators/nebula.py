@@ -277,15 +277,21 @@ class Nebula(ClusterMixin, BaseEstimator):
         priors = [self._prior(**own | settings) for settings in grid]
         with self._precision(), progress_bar(None, "Nebula", "run", self.progress) as bar:
             problem, starts = self._starts(inputs, bar)
-            outcomes = jax.tree.map(lambda *runs: np.stack(runs), *(problem.sweep(start, priors) for start in starts))
+            outcomes = jax.tree.map(
+                lambda *runs: np.stack(runs), *(problem.sweep(start, priors) for start in starts)
+            )
             best_starts = np.nan_to_num(outcomes.elbo, nan=-np.inf).argmax(0)
             labels, elbos, iterations, converged = (part[best_starts, np.arange(len(grid))] for part in outcomes)
             scores = np.where(np.isfinite(elbos), [score(renumber(row)) for row in labels], np.nan)
             winner = int(np.nan_to_num(scores, nan=-np.inf).argmax())
             problem = replace(problem, prior=priors[winner])
-            self.set_params(**grid[winner])._adopt(problem, problem.finish(problem.start(starts[best_starts[winner]]), bar))
+            self.set_params(**grid[winner])._adopt(
+                problem, problem.finish(problem.start(starts[best_starts[winner]]), bar)
+            )
         n_clusters = [len(np.unique(row)) for row in labels]
-        table = pd.DataFrame(grid).assign(n_clusters=n_clusters, n_iter=iterations, converged=converged, score=scores)
+        table = pd.DataFrame(grid).assign(
+            n_clusters=n_clusters, n_iter=iterations, converged=converged, score=scores
+        )
         return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
 
     def _adopt(self, problem: Problem, state: vb.State) -> None:

@@ -19,7 +19,7 @@ from nebula_jax.core.observations import Observations
 
 SPARE_COMPONENTS = 10
 _SMALLEST_NOISE = 1e-4
-_TAIL_STEPS, _TAIL_RANGE = (1 / 3, 1, 3), (3, 1000)
+_TAIL_CHOICES = (3, 10, 30, 100, 1000)
 
 
 class FactorPosterior(NamedTuple):
@@ -189,7 +189,7 @@ class FactorGaussian(Family):
         self, data: Data, posterior: FactorPosterior, responsibilities: jax.Array, selection: jax.Array
     ) -> tuple[Self, FactorPosterior, jax.Array]:
         counts, distances = posterior.counts, posterior.local.distances
-        choices = jnp.clip(self.tail_degrees * jnp.array(_TAIL_STEPS, selection.dtype), *_TAIL_RANGE)
+        choices = jnp.array(_TAIL_CHOICES, selection.dtype)
         weights = responsibilities * updates.presence(data.observed)[:, None]
         fits = jnp.tensordot(updates.log_tail(distances, counts, choices[:, None, None]), weights)
         tail = choices[fits.argmax()]

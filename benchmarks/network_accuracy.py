@@ -1,0 +1,120 @@
+"""The accuracy of the default network fit beside the published recipe and every baseline."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import ctxnet
+from benchmarks import real
+from benchmarks.cohorts import HARD_COHORTS, as_context, varied_cohort, wide_cohort
+from benchmarks.report import data_folder, in_new_process, peak_gigabytes, run_parts, show, timed
+from ctxnet.cohort.simulated import N_TRAIN, network_cohort, network_error, sliding_correlation
+from ctxnet.estimators.contextualized import ESTIMATORS
+
+STRONG = {"means": "context", "shrink": True}
+
+
+def baselines(network: str, cohort: Any, n_cohorts: int) -> dict[str, Any]:
+    common = {"network": network, "random_state": 0}
+    return {
+        "population": ctxnet.PopulationNetworks(**common),
+        "clusters": ctxnet.ClusterNetworks(n_cohorts, **common),
+        "cohorts": ctxnet.CohortNetworks(cohort, **common),
+        "our means, one network": ctxnet.PopulationNetworks(**common, **STRONG),
+        "cohorts, shrunk": ctxnet.CohortNetworks(cohort, shrink=True, **common),
+        "our means, cohorts shrunk": ctxnet.CohortNetworks(cohort, **common, **STRONG),
+    }
+
+
+def simulation() -> None:
+    errors, coverage = [], []
+    for seed in range(5):
+        context, expression, _, precisions = network_cohort(seed=seed)
+        models = {f"default {name}": ESTIMATORS[name](random_state=seed) for name in ("markov", "neighborhood")}
+        models |= {"published markov": ESTIMATORS["markov"].paper(random_state=seed)}
+        C, truth = context[N_TRAIN:], -precisions[N_TRAIN:]
+        found = {
+            name: model.fit(context[:N_TRAIN], expression[:N_TRAIN]).predict_partial_correlations(C)
+            for name, model in (models | baselines("markov", list(range(25)), 25)).items()
+        }
+        found["LIONESS"] = ctxnet.lioness(expression[:N_TRAIN], expression[N_TRAIN:], kind="partial")
+        errors.append({name: network_error(networks, truth) for name, networks in found.items()})
+        low, high = models["default markov"].predict_intervals(C)
+        covered, edges = (low <= truth) & (truth <= high), ~np.eye(50, dtype=bool)
+        strong = edges & (np.abs(truth) > 0.1)
+        coverage.append({"all edges": covered[:, edges].mean(), "edges above 0.1": covered[strong].mean()})
+    show("network_error on network_cohort, seeds 0 to 4:", pd.DataFrame(errors).agg(["mean", "max"]).T)
+    show("Coverage of 95% intervals:", pd.DataFrame(coverage).mean())
+
+
+def tumours() -> None:
+    if not (folder := data_folder()):
+        return
+    (C, X, train), errors = real.tcga_networks(folder), {}
+    for network, kind in ESTIMATORS.items():
+        models = {"default": kind(random_state=0), "published": kind.paper(random_state=0)}
+        errors[network] = {
+            name: -model.fit(C[train], X[train]).score(C[~train], X[~train])
+            for name, model in (models | baselines(network, "cancer_type", 26)).items()
+        }
+        gains = ctxnet.split_gain(models["default"], C[train], X[train], C[~train], X[~train])
+        show(f"Where the default {network} fit's gain comes from:", gains)
+    show("Test MSE on tcga_networks:", pd.DataFrame(errors))
+
+
+def hard() -> None:
+    rows = []
+    for name, settings in HARD_COHORTS.items():
+        n = settings.get("n", 3000)
+        for seed in range(3):
+            cohort = varied_cohort(seed, **settings | {"n": n + 3000})
+            C, X = as_context(cohort), cohort.expression
+            for network, kind in ESTIMATORS.items():
+                models = {"default": kind(random_state=seed)} | baselines(network, "disease", 5)
+                default, *others = (-model.fit(C[:n], X[:n]).score(C[n:], X[n:]) for model in models.values())
+                rows.append({"cohort": name, "network": network, "ratio": default / min(others)})
+    table = pd.DataFrame(rows).pivot_table("ratio", "cohort", "network", ["mean", "max"], sort=False)
+    show("Held-out MSE of the default over that of the best baseline, 3 seeds:", table)
+
+
+def one_sample_per_context() -> None:
+    grid, errors = np.linspace(-1, 1, 201)[:, None], {}
+    for n in (100, 1000, 10_000, 100_000):
+        fits = (
+            ESTIMATORS["markov"](random_state=seed).fit(*sliding_correlation(n, seed=seed)) for seed in range(3)
+        )
+        errors[n] = np.mean([(fit.predict_partial_correlations(grid)[:, :1, 1] - grid) ** 2 for fit in fits])
+    show(
+        "Squared error of the edge in the Figure 2 simulation, by contexts; no edge scores 0.33:",
+        pd.Series(errors),
+    )
+
+
+def _at_gene_scale(name: str) -> dict[str, float]:
+    if name == "simulated":
+        C, X = wide_cohort(10_000, 5000)
+    else:
+        folder = data_folder() / "tcga_pancancer"
+        scores = real.table(folder, "expression_zscores")
+        C = real.table(folder, "clinical").loc[scores.index, ["cancer_type", "age", "sex", "stage", "purity"]]
+        X = stats.norm.ppf(scores.groupby(C["cancer_type"]).transform(lambda gene: gene.rank() / (len(gene) + 1)))
+    train = np.random.default_rng(0).permutation(len(X)) < 0.8 * len(X)
+    seconds, model = timed(ctxnet.ContextualizedMarkovNetworks(random_state=0).fit, C[train], X[train])
+    test = C[~train], X[~train]
+    row = {"genes": X.shape[1], "fit s": seconds, "mse": -model.score(*test)}
+    model.top_edges(C), model.hubs(C), model.difference(C[train], C[~train]), model.transform(C)
+    row["peak GB"] = peak_gigabytes()
+    return row | {"one network mse": -ctxnet.PopulationNetworks(**STRONG).fit(C[train], X[train]).score(*test)}
+
+
+def gene_scale() -> None:
+    names = ["simulated"] + (["expression_zscores"] if data_folder() else [])
+    show("Low-rank fits:", pd.DataFrame({name: in_new_process(_at_gene_scale, name) for name in names}).T)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error", RuntimeWarning)
+    run_parts(__doc__, simulation, tumours, hard, one_sample_per_context, gene_scale)

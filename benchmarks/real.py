@@ -1,0 +1,77 @@
+"""The real cohorts, from a folder laid out as docs/data.md describes."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nebula_jax import Graph
+
+
+class Clustering(NamedTuple):
+    """Modalities, and reference labels by name. Samples with a missing label are not scored."""
+
+    data: dict[str, Any]
+    labels: pd.DataFrame
+    graph: Graph | None = None
+
+
+def table(folder: Path, name: str) -> pd.DataFrame:
+    return pd.read_csv(folder / f"{name}.csv.gz", index_col=0)
+
+
+def tcga_networks(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+    """Context, metagenes, and which rows train."""
+    context, metagenes, split = (table(folder / "tcga_networks", n) for n in ("context", "metagenes", "split"))
+    return context, metagenes, (split.iloc[:, 0] == "train").to_numpy()
+
+
+def counts(path: Path) -> pd.DataFrame:
+    import anndata
+
+    cells = anndata.read_h5ad(path)
+    return pd.DataFrame(sparse.csr_array(cells.X).toarray(), cells.obs_names, cells.var_names, dtype="f4")
+
+
+def log_normalized(raw: pd.DataFrame, n_genes: int = 2000) -> pd.DataFrame:
+    """log1p of counts per 10,000, on the genes of highest variance."""
+    logs = np.log1p(raw.div(raw.sum(axis=1), axis=0) * 1e4)
+    return logs[logs.var().nlargest(n_genes).index]
+
+
+def pbmc_facs(folder: Path, raw: bool = False) -> Clustering:
+    umis = counts(folder / "pbmc_facs" / "pbmc_facs.h5ad")
+    logs, labels = log_normalized(umis), table(folder / "pbmc_facs", "labels").loc[umis.index]
+    is_cd8 = labels["subpopulation"].str.contains("CD8")
+    split = labels["cell_type"].where(~is_cd8, "CD8")
+    return Clustering({"rna": umis[logs.columns] if raw else logs}, labels.assign(cd4_and_cd8=split))
+
+
+def pbmc_citeseq(folder: Path, modalities: tuple[str, ...] = ("rna", "protein")) -> Clustering:
+    folder = folder / "pbmc_citeseq"
+    data = {"rna": log_normalized(counts(folder / "rna.h5ad")), "protein": table(folder, "protein")}
+    labels = table(folder, "labels").loc[data["rna"].index].replace("unknown", np.nan)
+    return Clustering({name: data[name].loc[labels.index] for name in modalities}, labels.iloc[:, :1])
+
+
+def expression_panel(folder: Path) -> Clustering:
+    genes = table(folder / "tcga_pancancer", "expression_panel").iloc[:, :68].dropna()
+    return Clustering(
+        {"rna": genes}, table(folder / "tcga_pancancer", "clinical")[["cancer_type"]].reindex(genes.index)
+    )
+
+
+def tcga_colon(folder: Path) -> Clustering:
+    folder = folder / "tcga_colon"
+    data = {name: table(folder, name) for name in ("expression", "alterations")}
+    graph = Graph.from_r_table(pd.read_csv(folder / "network.csv.gz"))
+    return Clustering(data, pd.DataFrame(index=data["expression"].index), graph)
+
+
+def colon_edges(folder: Path) -> np.ndarray:
+    """The R package's edge table for the simple graph of `tcga_colon`: each edge both ways, and no loops."""
+    edges = pd.read_csv(folder / "tcga_colon" / "network.csv.gz").to_numpy()
+    edges = edges[(edges[:, :2] != edges[:, 2:]).any(1)]
+    return np.unique(np.r_[edges, np.roll(edges, 2, axis=1)], axis=0)
