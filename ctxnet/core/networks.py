@@ -12,7 +12,7 @@ from ctxnet.core import losses
 from ctxnet.core.mixing import MixedMatrix
 from ctxnet.core.model import Parameters, Shapes
 
-_TAIL_DEGREES = 10.0
+_ORDINARY_EXCESS = 14.0
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,14 @@ class NetworkModel:
         return jnp.sum(errors**2) + _lasso(network, l1)
 
 
-def _student_deviance(distance: jax.Array, p: int) -> tuple[jax.Array, jax.Array]:
-    """Minus twice a Student-t log-density at a squared distance, and its slope: the sample's weight."""
-    weight = (_TAIL_DEGREES + p) / (_TAIL_DEGREES + distance)
-    return (_TAIL_DEGREES + p) * jnp.log1p(distance / _TAIL_DEGREES), jax.lax.stop_gradient(weight)
+def _tempered(squares: jax.Array, p: int) -> tuple[jax.Array, jax.Array]:
+    """A sum of p squares that grows only logarithmically once it is wild, and its slope: the sample's weight.
+
+    Tempering ordinary samples too, as a Student-t would, biases the strong edges of small networks.
+    """
+    limit = p + _ORDINARY_EXCESS
+    excess = jnp.maximum(squares / limit, 1)
+    return jnp.minimum(squares, limit) + limit * jnp.log(excess), 1 / excess
 
 
 def _lasso(network: MixedMatrix, l1: chex.Numeric | None) -> chex.Numeric:
@@ -87,7 +91,7 @@ class ScaledNetworkModel:
     """A `SampleModel` with a (p, p) "network" among `x * exp(log_scales)`, for centred x.
 
     The (p,) "log_scales" follow the side context, so that a change of variance is not taken for
-    rewiring. The loss is a Student-t pseudo-deviance.
+    rewiring. The loss is a Gaussian pseudo-deviance in which wild samples count for less.
     """
 
     network_class: NetworkClass
@@ -107,15 +111,10 @@ class ScaledNetworkModel:
         z = x * jnp.exp(log_scales)
         rest = _lasso(network, l1) - 2 * jnp.sum(log_scales)
         if not self.network_class.pairwise:
-            # Weights that depend on anything but the Mahalanobis distance would bias strong edges.
-            errors = z - z @ network
-            distance = jnp.maximum(errors @ z, 0)
-            deviance, weight = _student_deviance(distance, p)
-            return deviance + weight * (errors @ errors - distance) + rest
+            return _tempered(jnp.sum((z - z @ network) ** 2), p)[0] + rest
         # Scales answer to the marginal spreads alone; the pairs would bias them.
-        deviance, _ = _student_deviance(z @ z, p)
-        # That distance needs an inverse here, so only samples that no Gaussian would give are tempered.
-        z = jax.lax.stop_gradient(z * jax.lax.rsqrt(jnp.maximum(z @ z / (_TAIL_DEGREES + 2 * p), 1)))
+        deviance, weight = _tempered(z @ z, p)
+        z = jax.lax.stop_gradient(z * jnp.sqrt(weight))
         return deviance + z**2 @ network.row_squares() - 2 * (z @ network) @ z + rest
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse, special, stats
 
-from ctxnet.statistics.basis import MOST_WAVES, Basis, product_terms
+from ctxnet.statistics.basis import ALONE, MOST_WAVES, Basis, product_terms
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.covariance import shrunk_covariance
 from ctxnet.statistics.influence import edge_influences, tempered
-from ctxnet.statistics.moments import remove_means, remove_spreads
+from ctxnet.statistics.moments import Surface, remove_means, remove_spreads
 
 PRODUCTS = -1
 # The weight of a column's line and of its first waves. Smooth dependence is the likeliest.
@@ -83,13 +83,23 @@ class Half(NamedTuple):
     grouping: sparse.csr_array
 
 
+def _trust(means: Surface, context: np.ndarray) -> np.ndarray:
+    """(n, 1) weights that fall where curved means are least sure, since their misfit mimics rewiring."""
+    assert means.features is not None
+    terms = means.features.terms
+    curves = means.features(context)[:, (terms[:, 1] > 0) | (terms[:, 2] != ALONE)]
+    leverages = 1 + np.square(curves).sum(1, keepdims=True)
+    return np.minimum(leverages.mean() / leverages, 1)
+
+
 def half(
     cohort: Cohort, x: np.ndarray, functions: Functions, rows: np.ndarray, partial: bool, rng: np.random.Generator
 ) -> Half:
     """The `Half` of these rows."""
     groups = np.unique(cohort.groups[rows], return_inverse=True)[1]
     own = Cohort(cohort.context[rows], cohort.weights[rows], groups)
-    z = remove_spreads(own, remove_means(own, x[rows], True, rng).values).values
+    means = remove_means(own, x[rows], True, rng)
+    z, trust = remove_spreads(own, means.values).values, _trust(means.surface, own.context)
     precision = shrunk_covariance(z, groups).power(-1)
     # Tempered by their Mahalanobis size, elliptical rows keep their correlations whatever their tails.
     z = tempered(z, np.einsum("np,np->n", z @ precision, z))
@@ -97,8 +107,9 @@ def half(
     values /= values.std(0)
     pairs = np.triu_indices(x.shape[1], 1)
     influences = edge_influences(values, (values.T @ values)[pairs] / len(values), pairs)
-    influences = _without(influences / (influences.std(0) + 1e-12), functions.fixed[rows])
-    mine = _without(functions.values[rows], functions.fixed[rows])
+    influences *= trust
+    influences = _without(influences / (influences.std(0) + 1e-12), trust * functions.fixed[rows])
+    mine = _without(trust * functions.values[rows], trust * functions.fixed[rows])
     grouping = sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
     return Half(mine, influences, mine.T @ influences, grouping)
 
