@@ -1,6 +1,6 @@
 """The pure core: arrays, pytrees and keys in and out, ready for `jit`, `vmap` and `grad`."""
 
-from nebula_jax.core import vb
+from nebula_jax.core import gibbs, vb
 from nebula_jax.core.families.base import Data, Family
 from nebula_jax.core.families.bernoulli import Bernoulli
 from nebula_jax.core.families.categorical import AdjustedCategorical, Categorical
@@ -9,6 +9,7 @@ from nebula_jax.core.families.counts import NegativeBinomial, Poisson
 from nebula_jax.core.families.factor import FactorGaussian
 from nebula_jax.core.families.gaussian import Gaussian
 from nebula_jax.core.ising import Ising
+from nebula_jax.core.kernel import NebulaGibbs
 from nebula_jax.core.model import Prior, model
 from nebula_jax.core.observations import Observations
 
@@ -22,10 +23,12 @@ __all__ = [
     "Family",
     "Gaussian",
     "Ising",
+    "NebulaGibbs",
     "NegativeBinomial",
     "Observations",
     "Poisson",
     "Prior",
+    "gibbs",
     "model",
     "vb",
 ]

@@ -33,17 +33,21 @@ class Ising(NamedTuple):
         none = jnp.zeros(0, jnp.int32)
         return cls(sparsity, none, none, sparsity[:0], jnp.ones_like(sparsity))
 
-    def _to_members(self, per_set: jax.Array) -> jax.Array:
+    def set_sums(self, values: jax.Array) -> jax.Array:
+        """(S, H) weighted sums of (H, P) values over each set."""
+        weighted = (values * self.weights).T
+        return jax.ops.segment_sum(weighted[self.members], self.sets, len(self.couplings), indices_are_sorted=True)
+
+    def to_members(self, per_set: jax.Array) -> jax.Array:
+        """(P, ...) sums of (S, ...) values over the sets that hold each feature."""
         return jax.ops.segment_sum(per_set[self.sets], self.members, len(self.sparsity))
 
     def couple(self, values: jax.Array) -> jax.Array:
         """`values @ J` for (H, P) values, in O(H (M + P))."""
         if not len(self.members):
             return jnp.zeros_like(values)
-        weighted = (values * self.weights).T
-        sums = jax.ops.segment_sum(weighted[self.members], self.sets, len(self.couplings), indices_are_sorted=True)
-        own = self._to_members(self.couplings)[:, None] * weighted
-        return (self._to_members(self.couplings[:, None] * sums) - own).T * self.weights
+        own = self.to_members(self.couplings) * self.weights * values
+        return (self.to_members(self.couplings[:, None] * self.set_sums(values)).T - own) * self.weights
 
     def total_couplings(self) -> jax.Array:
         """(P,) row sums of J."""

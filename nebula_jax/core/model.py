@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple
 
 import chex
@@ -12,6 +13,7 @@ from numpyro import distributions as dist
 
 from nebula_jax.core.families.base import Family
 from nebula_jax.core.ising import Ising
+from nebula_jax.core.ising_moves import draw_from_prior
 from nebula_jax.core.observations import Observations
 from nebula_jax.core.sticks import LogitBeta, log_weights
 
@@ -32,6 +34,10 @@ class IsingIndicators(dist.Distribution):
     def __init__(self, ising: Ising, n_clusters: int) -> None:
         self.ising = ising
         super().__init__((), (n_clusters, len(ising.sparsity)))
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        shape = self.shape(sample_shape)
+        return draw_from_prior(key, self.ising, prod(shape[:-1])).reshape(shape).astype(int)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         rows = jnp.asarray(value, self.ising.sparsity.dtype).reshape(-1, self.event_shape[1])

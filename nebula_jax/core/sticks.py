@@ -9,6 +9,8 @@ from jax.scipy.special import betaln, digamma
 from numpyro import distributions as dist
 from numpyro.distributions.util import promote_shapes
 
+from nebula_jax.core.gamma import log_gamma_ratio
+
 
 class LogitBeta(dist.Distribution):
     """The logit of a Beta(taken, left) variable."""
@@ -21,9 +23,7 @@ class LogitBeta(dist.Distribution):
         super().__init__(jnp.broadcast_shapes(jnp.shape(taken), jnp.shape(left)))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        shape = sample_shape + self.batch_shape
-        shapes = jnp.stack([jnp.broadcast_to(self.taken, shape), jnp.broadcast_to(self.left, shape)])
-        return jnp.subtract(*jax.random.loggamma(key, shapes))
+        return log_gamma_ratio(key, self.taken, self.left, sample_shape + self.batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         log_sigmoid = jax.nn.log_sigmoid

@@ -75,12 +75,11 @@ def init(
     """
     dtype = responsibilities.dtype
     started = [family.init(part, responsibilities, factorized) for family, part in zip(families, data)]
-    shapes = [jax.eval_shape(part.statistics.sums, (responsibilities,))[0].shape for part in data]
     return State(
         families=tuple(family for family, _ in started),
         posteriors=tuple(posterior for _, posterior in started),
         sticks=Sticks.given(responsibilities.sum(0), prior.concentration),
-        selection=tuple(jnp.full(shape, 0.5, dtype) for shape in shapes),
+        selection=tuple(jnp.full((responsibilities.shape[1], part.n_features), 0.5, dtype) for part in data),
         responsibilities=responsibilities,
         iteration=jnp.zeros((), jnp.int32),
         elbos=jnp.zeros(max_iterations, dtype),

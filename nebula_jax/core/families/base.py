@@ -26,6 +26,28 @@ class Data(NamedTuple):
     observed: jax.Array
     components: Components | None = None
 
+    @property
+    def n_features(self) -> int:
+        """The modality's p."""
+        return jax.eval_shape(self.statistics.sums, (self.observed[:, :1],))[0].shape[1]
+
+
+class Collapsed(NamedTuple):
+    """What groups of samples say once a cluster's own parameters are integrated out, for m groups.
+
+    Attributes:
+        evidence: (m, p) log Bayes factors for selection.
+        common: (m,) any log marginal likelihood that selection does not change.
+        sums: arrays with m rows, which the family will need to draw those parameters.
+    """
+
+    evidence: jax.Array
+    common: jax.Array
+    sums: Any
+
+
+Variables = dict[str, jax.Array]
+
 
 class Family(ABC):
     """The likelihood of one modality, with its priors and its null. Subclasses are pytrees.
@@ -92,6 +114,24 @@ class Family(ABC):
     @abstractmethod
     def effects(self, data: Data, responsibilities: jax.Array) -> jax.Array:
         """(H, p) each cluster's mean minus the cohort's, in standard deviations, less any covariates."""
+
+    @abstractmethod
+    def collapse(self, data: Data, variables: Variables, members: jax.Array) -> Collapsed:
+        """For Gibbs: the groups in the columns of (n, m) `members`, given the values of the family's sites."""
+
+    @abstractmethod
+    def draw_parameters(
+        self, data: Data, variables: Variables, sums: Any, members: jax.Array, selected: jax.Array
+    ) -> Variables:
+        """For Gibbs: `numpyro.sample` the sites that belong to no sample, from their conditionals."""
+
+    @abstractmethod
+    def log_likelihoods(self, data: Data, variables: Variables, selected: jax.Array) -> tuple[jax.Array, Any]:
+        """For Gibbs: (n, H) values over baseline, without per-sample sites; and what `draw_locals` needs."""
+
+    def draw_locals(self, data: Data, variables: Variables, given: Any, assignments: jax.Array) -> Variables:
+        """For Gibbs: `numpyro.sample` any per-sample sites from their conditionals."""
+        return {}
 
     def compact(self, posterior: Any) -> tuple[Self, Any]:
         """Drop the padding that kept shapes fixed during the fit. Not for use under `jit`."""

@@ -10,6 +10,7 @@ from flax import struct
 from jax.scipy.special import gammaln
 from numpyro import distributions as dist
 
+from nebula_jax.core import gamma
 from nebula_jax.core.families.conjugate import Conjugate, Sums
 from nebula_jax.core.observations import Observations, totals
 
@@ -60,7 +61,7 @@ class Bernoulli(Conjugate):
         return self.prior_ones + ones, self.prior_zeros + (n - ones)
 
     def posterior(self, sums: Sums) -> dist.Distribution:
-        return dist.Beta(*self._updated(sums))
+        return gamma.Beta(*self._updated(sums))
 
     def log_normalizer(self, sums: Sums) -> jax.Array:
         return log_beta(*self._updated(sums))

@@ -10,6 +10,7 @@ from flax import struct
 from jax.scipy.special import gammaln, logsumexp
 from numpyro import distributions as dist
 
+from nebula_jax.core import gamma
 from nebula_jax.core.families.base import Data, offsets
 from nebula_jax.core.families.bernoulli import slab_counts
 from nebula_jax.core.families.conjugate import Conjugate, Sums
@@ -76,7 +77,7 @@ class Categorical(Conjugate):
         return jnp.unstack(jnp.log(parameters), axis=-1)
 
     def posterior(self, sums: Sums) -> dist.Distribution:
-        return dist.Dirichlet(self.prior_counts + jnp.stack(sums, axis=-1))
+        return gamma.Dirichlet(self.prior_counts + jnp.stack(sums, axis=-1))
 
     def log_normalizer(self, sums: Sums) -> jax.Array:
         counts = self.prior_counts + jnp.stack(sums, axis=-1)

@@ -1,7 +1,7 @@
 """Families whose features are independent given the cluster, and whose prior is conjugate.
 
 Such a family states its statistics, its natural parameters and one integral. Variational updates
-follow from those by differentiation.
+follow from those by differentiation, and Gibbs needs nothing more.
 """
 
 from abc import abstractmethod
@@ -13,7 +13,7 @@ import numpyro
 from flax import struct
 from numpyro import distributions as dist
 
-from nebula_jax.core.families.base import Data, Family, standard_differences
+from nebula_jax.core.families.base import Collapsed, Data, Family, Variables, standard_differences
 from nebula_jax.core.observations import Observations
 
 Sums = tuple[jax.Array, ...]
@@ -45,6 +45,11 @@ def _dot(sums: Sums, naturals: Sums) -> jax.Array:
 
 def _times(factor: jax.Array, sums: Sums) -> Sums:
     return tuple(factor * total for total in sums)
+
+
+def _scores(data: Data, coefficients: Sums) -> jax.Array:
+    first, *others = data.statistics.scores(coefficients)
+    return sum(others, first)
 
 
 class Conjugate(Family):
@@ -124,11 +129,23 @@ class Conjugate(Family):
     def expect(
         self, data: Data, posterior: ConjugatePosterior, selection: jax.Array
     ) -> tuple[ConjugatePosterior, jax.Array]:
-        first, *others = data.statistics.scores(_times(selection, posterior.gains))
-        return posterior, sum(others, first)
+        return posterior, _scores(data, _times(selection, posterior.gains))
 
     def divergence(self, posterior: ConjugatePosterior, selection: jax.Array) -> jax.Array:
         return jnp.sum(posterior.divergences * (1 if posterior.factorized else selection))
+
+    def collapse(self, data: Data, variables: Variables, members: jax.Array) -> Collapsed:
+        sums = data.statistics.sums(members)
+        return Collapsed(self.log_bayes_factors(sums), jnp.zeros_like(members[0]), sums)
+
+    def draw_parameters(
+        self, data: Data, variables: Variables, sums: Sums, members: jax.Array, selected: jax.Array
+    ) -> Variables:
+        return {"parameters": numpyro.sample("parameters", self.posterior(_times(selected, sums)).to_event(2))}
+
+    def log_likelihoods(self, data: Data, variables: Variables, selected: jax.Array) -> tuple[jax.Array, None]:
+        gains = map(jnp.subtract, self.natural(variables["parameters"]), self.natural(self.null))
+        return _scores(data, tuple(jnp.where(selected, gain, 0) for gain in gains)), None
 
     def effects(self, data: Data, responsibilities: jax.Array) -> jax.Array:
         """Takes the first statistic for the values, and the last for how much was observed."""

@@ -10,6 +10,7 @@ from flax import struct
 from jax.scipy.special import gammaln
 from numpyro import distributions as dist
 
+from nebula_jax.core import gamma
 from nebula_jax.core.families.base import offsets
 from nebula_jax.core.families.bernoulli import log_beta
 from nebula_jax.core.families.conjugate import Conjugate, Sums
@@ -69,7 +70,7 @@ class Poisson(Conjugate):
         return self.prior_shape + sums[0], self.prior_shape / self.null_rate + sums[1]
 
     def posterior(self, sums: Sums) -> dist.Distribution:
-        return dist.Gamma(*self._updated(sums))
+        return gamma.Gamma(*self._updated(sums))
 
     def log_normalizer(self, sums: Sums) -> jax.Array:
         shape, rate = self._updated(sums)
@@ -118,7 +119,7 @@ class NegativeBinomial(Conjugate):
         return self.prior_shape + sums[0], failures + self.shape * sums[1]
 
     def posterior(self, sums: Sums) -> dist.Distribution:
-        return dist.Beta(*self._updated(sums))
+        return gamma.Beta(*self._updated(sums))
 
     def log_normalizer(self, sums: Sums) -> jax.Array:
         return log_beta(*self._updated(sums))

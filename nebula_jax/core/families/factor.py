@@ -12,6 +12,7 @@ from jax.scipy.special import digamma, gammaln
 from numpyro import distributions as dist
 
 from nebula_jax.core.components import Components, leading_components
+from nebula_jax.core.families import factor_draws
 from nebula_jax.core.families import factor_updates as updates
 from nebula_jax.core.families.base import Data, Family, offsets, standard_differences
 from nebula_jax.core.families.gaussian import fit_moments
@@ -234,11 +235,9 @@ class FactorGaussian(Family):
     ) -> tuple[FactorPosterior, jax.Array]:
         squares = posterior.effects**2 + posterior.effect_variances
         shared = posterior.shared._replace(shifts=selection * posterior.effects, shift_squares=selection * squares)
-        local, volumes = updates.locals_given(data, shared, jnp.asarray(self.noise), posterior.active)
-        counts = updates.n_observed(data.observed, selection.shape[1])
-        densities = volumes + updates.log_tail(local.distances, counts, self.tail_degrees)
-        posterior = posterior._replace(shared=shared, local=local, counts=counts)
-        return posterior, densities * updates.presence(data.observed)[:, None]
+        noise, counts = jnp.asarray(self.noise), updates.n_observed(data.observed, selection.shape[1])
+        densities, local = updates.log_densities(data, shared, noise, posterior.active, self.tail_degrees)
+        return posterior._replace(shared=shared, local=local, counts=counts), densities
 
     def divergence(self, posterior: FactorPosterior, selection: jax.Array) -> jax.Array:
         shared, active, degrees, prior = posterior.shared, posterior.active, posterior.degrees, self.spread_degrees
@@ -263,6 +262,11 @@ class FactorGaussian(Family):
     def effects(self, data: Data, responsibilities: jax.Array) -> jax.Array:
         (sums, squares), amounts = data.statistics.sums(responsibilities), responsibilities.T @ data.observed
         return standard_differences(sums, amounts, squares.sum(0) / (amounts.sum(0) + 1e-9))
+
+    collapse = factor_draws.collapse
+    draw_parameters = factor_draws.draw_parameters
+    log_likelihoods = factor_draws.log_likelihoods
+    draw_locals = factor_draws.draw_locals
 
     def compact(self, posterior: FactorPosterior) -> tuple[Self, FactorPosterior]:
         k, shared, local = int(posterior.active.sum()), posterior.shared, posterior.local

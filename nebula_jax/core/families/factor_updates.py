@@ -160,3 +160,12 @@ def log_tail(distances: jax.Array, counts: jax.Array, degrees: chex.Numeric) -> 
     """The Student-t log-density at these distances, less the part that `FactorGaussian.baseline` holds."""
     far = degrees * jnp.log1p(distances / degrees) + counts * jnp.log((degrees + distances) / counts)
     return -far / 2 - betaln(degrees / 2, counts / 2)
+
+
+def log_densities(
+    data: Data, shared: Globals, noise: jax.Array, active: jax.Array, degrees: chex.Numeric
+) -> tuple[jax.Array, Locals]:
+    """(n, H) log-densities over baseline with u and w integrated out, and what is then known of those."""
+    local, volumes = locals_given(data, shared, noise, active)
+    densities = volumes + log_tail(local.distances, n_observed(data.observed, len(noise)), degrees)
+    return densities * presence(data.observed)[:, None], local

@@ -10,6 +10,7 @@ from flax import struct
 from jax.scipy.special import gammaln
 from numpyro import distributions as dist
 
+from nebula_jax.core import gamma
 from nebula_jax.core.families.base import offsets
 from nebula_jax.core.families.conjugate import Conjugate, Sums
 from nebula_jax.core.families.covariates import fit_slopes
@@ -48,26 +49,23 @@ class NormalInverseGamma(dist.Distribution):
     """(mean, variance) pairs: variance ~ InverseGamma(shape, scale), mean ~ N(location, variance / count)."""
 
     support = dist.constraints.real_vector
-    pytree_data_fields = ("location", "count", "variances")
+    pytree_data_fields = ("location", "count", "precisions")
 
     def __init__(self, location: jax.Array, count: jax.Array, shape: jax.Array, scale: jax.Array) -> None:
-        self.location, self.count, self.variances = location, count, dist.InverseGamma(shape, scale)
-        super().__init__(self.variances.batch_shape, (2,))
+        self.location, self.count, self.precisions = location, count, gamma.Gamma(shape, scale)
+        super().__init__(self.precisions.batch_shape, (2,))
 
     def _means(self, variance: jax.Array) -> dist.Distribution:
         return dist.Normal(self.location, jnp.sqrt(variance / self.count))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         variance_key, mean_key = jax.random.split(key)
-        variance = jnp.asarray(self.variances.sample(variance_key, sample_shape))
+        variance = 1 / self.precisions.sample(variance_key, sample_shape)
         return jnp.stack([jnp.asarray(self._means(variance).sample(mean_key)), variance], axis=-1)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
-        return self.variances.log_prob(value[..., 1]) + self._means(value[..., 1]).log_prob(value[..., 0])
-
-    @property
-    def mean(self) -> jax.Array:
-        return jnp.stack([self.location, self.variances.mean], axis=-1)
+        mean, variance = value[..., 0], value[..., 1]
+        return self.precisions.log_prob(1 / variance) - 2 * jnp.log(variance) + self._means(variance).log_prob(mean)
 
 
 @struct.dataclass
