@@ -43,14 +43,15 @@ def varied_cohort(
 
 
 def wide_cohort(n: int, p: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Genes in 40 programmes, whose correlations with each other depend on three of ten contexts."""
+    """Genes in 40 programmes, whose strengths and correlations depend on three of ten contexts."""
     rng = np.random.default_rng(seed)
     context = rng.normal(size=(n, 10))
     changes = np.stack([random_network(40, 0.1, rng) for _ in range(3)])
     programmes = draw_from_precisions(
         np.eye(40) - 0.33 * np.tensordot(np.tanh(2 * context[:, :3]), changes, 1), rng
     )
-    loadings = 0.3 * rng.normal(size=(40, p)) * (rng.random((40, p)) < 100 / p)
+    programmes *= np.exp(0.5 * np.tanh(context[:, :3] @ rng.normal(size=(3, 40))))
+    loadings = 0.5 * rng.normal(size=(40, p)) * (rng.random((40, p)) < 100 / p)
     expression = rng.standard_normal((n, p), "f4")
     expression += programmes.astype("f4") @ loadings.astype("f4")
     return context, expression

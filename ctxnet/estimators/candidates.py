@@ -53,8 +53,11 @@ class Candidate:
         )
 
 
-def candidates(n_archetypes: int | None, mixing: str, n_features: int) -> list[Candidate]:
-    """Pooled networks, convex mixtures of a few sparse networks, and dense linear deviations."""
+def candidates(n_archetypes: int | None, mixing: str, n_features: int, fixed_base: bool = False) -> list[Candidate]:
+    """Pooled networks, convex mixtures of a few sparse networks, and dense linear deviations.
+
+    `fixed_base` is for a problem whose pooled network has been removed already.
+    """
     loose = Candidate(base_spread=0.1, from_pooled=True)
     found = [loose, replace(loose, base_spread=0.01), Candidate(base_spread=0.05)]
     found += [Candidate(base_threshold=threshold) for threshold in (1.5, 3.0)]
@@ -65,4 +68,6 @@ def candidates(n_archetypes: int | None, mixing: str, n_features: int) -> list[C
     if n_features and mixing != "convex":
         linear = replace(loose, n_archetypes=n_archetypes or min(n_features, _MOST_ARCHETYPES))
         found += [replace(linear, ridge=ridge) for ridge in (0.35, 0.6, 1.0)]
-    return found
+    if fixed_base:
+        found = [replace(candidate, base_threshold=0.0, base_spread=1e-3, from_pooled=False) for candidate in found]
+    return list(dict.fromkeys(found))

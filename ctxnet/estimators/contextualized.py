@@ -14,7 +14,7 @@ from ctxnet import core
 from ctxnet.cohort.checks import check_between, check_choice, check_count, check_memory, random_generator
 from ctxnet.cohort.design import Design
 from ctxnet.cohort.progress import progress_bar
-from ctxnet.estimators.candidates import Candidate
+from ctxnet.estimators.candidates import Candidate, candidates
 from ctxnet.estimators.ensemble import check_converged
 from ctxnet.estimators.inputs import TrainingData, prior_matrix
 from ctxnet.estimators.interface import NetworkEstimator
@@ -228,9 +228,10 @@ class ContextualizedNetworks(NetworkEstimator):
 
         with progress_bar(None, f"{self.network_class.name} networks", "fit", self.progress) as bar:
             plan = self._plan(data, problem, rng, bar)
-            trained, self.search_ = fit_ensemble(
-                plan, self.n_archetypes, self.mixing, self.n_bootstraps, validated=self.patience is not None
-            )
+            tried = [Candidate(self.n_archetypes or 40, convex=self.mixing == "convex")]
+            if plan.penalized:
+                tried = candidates(self.n_archetypes, self.mixing, plan.samples.context.shape[1], rank is not None)
+            trained, self.search_ = fit_ensemble(plan, tried, self.n_bootstraps, validated=self.patience is not None)
         for member in trained:
             check_converged(member.state, problem.x, self.network_class.pairwise)
         self.history_ = history(trained)

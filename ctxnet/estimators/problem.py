@@ -9,7 +9,7 @@ from ctxnet.core import NetworkClass, NetworkModel, SampleModel, ScaledNetworkMo
 from ctxnet.estimators.candidates import CONTEXT_SCALE, SIDE_SCALE
 from ctxnet.statistics.archetypes import Archetypes, DenseArchetypes, LowRankArchetypes
 from ctxnet.statistics.cohort import Cohort
-from ctxnet.statistics.covariance import shrunk_covariance, standard_form
+from ctxnet.statistics.covariance import rescaling_helps, shrunk_covariance, standard_form
 from ctxnet.statistics.influence import edge_influences, tempered
 from ctxnet.statistics.moments import Surface, remove_spreads, screen_spreads
 from ctxnet.statistics.screening import Features, screen
@@ -76,6 +76,8 @@ def low_rank_problem(cohort: Cohort, residuals: np.ndarray, network_class: Netwo
     covariance and precision both move by a term of that rank.
     """
     log_spreads, z = remove_spreads(cohort, residuals)
+    if not network_class.pairwise and not rescaling_helps(residuals, z, cohort.groups):
+        log_spreads, z = Surface.constant(np.log(residuals.std(0))), residuals / residuals.std(0)
     spectrum = shrunk_covariance(z, cohort.groups)
     exponent = 1 if network_class.pairwise else -1
     shared = spectrum.power(exponent)
@@ -84,7 +86,8 @@ def low_rank_problem(cohort: Cohort, residuals: np.ndarray, network_class: Netwo
     shared /= roots[:, None]
     variances, directions = spectrum.variances[-rank:], spectrum.directions[:, -rank:]
     loadings = directions * variances ** (exponent / 2) / roots[:, None]
-    components = z @ directions / np.sqrt(variances)
+    components = z @ directions
+    components /= components.std(0)  # more than `variances`, since these rows chose the directions
     log_spreads = Surface(
         log_spreads.features, log_spreads.slopes, log_spreads.intercepts + exponent * np.log(roots)
     )

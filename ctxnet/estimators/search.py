@@ -11,7 +11,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from ctxnet.core import Penalties, Samples, Settings, Split, Trainer, TrainState
-from ctxnet.estimators.candidates import Candidate, candidates
+from ctxnet.estimators.candidates import Candidate
 from ctxnet.estimators.ensemble import Job, train
 from ctxnet.estimators.resampling import bootstrap, hold_out, padded_splits
 from ctxnet.statistics.cohort import Cohort
@@ -116,7 +116,7 @@ def _apportion(rates: np.ndarray, seats: int) -> np.ndarray:
 
 
 def fit_ensemble(
-    plan: Plan, n_archetypes: int | None, mixing: str, n_bootstraps: int, validated: bool
+    plan: Plan, tried: list[Candidate], n_bootstraps: int, validated: bool
 ) -> tuple[list[Trained], pd.DataFrame | None]:
     """The trained members and, if the plan is penalised, the table of the search that chose them.
 
@@ -127,10 +127,8 @@ def fit_ensemble(
     member_rows = [plan.member_rows(validated, resampled=n_bootstraps > 1) for _ in range(n_members)]
     splits = padded_splits(member_rows + (plan.search_rows() if plan.penalized else []), plan.cohort.weights)
     if not plan.penalized:
-        only = Candidate(n_archetypes or 40, convex=mixing == "convex")
-        return plan.run([(only, split) for split in splits]), None
+        return plan.run([(tried[0], split) for split in splits]), None
 
-    tried = candidates(n_archetypes, mixing, plan.samples.context.shape[1])
     losses = _validation_losses(plan, tried, splits[n_members:])
     chosen = _apportion(_win_rates(losses, plan.rng), n_members)
     table = pd.DataFrame(map(asdict, tried)).assign(

@@ -42,6 +42,22 @@ def shrunk_covariance(centred: np.ndarray, groups: np.ndarray) -> Spectrum:
     return Spectrum(variances.astype(centred.dtype), _directions(scatter))
 
 
+def rescaling_helps(centred: np.ndarray, rescaled: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether held-out genes are better predicted from each other after rescaling each entry.
+
+    A gene's spread also changes when a programme that drives it does, and rescaling then distorts.
+    """
+    held, genes = groups % _FOLDS == 0, slice(None, None, -(-centred.shape[1] // _MANY_GENES))
+    plain = centred[:, genes] / centred[:, genes].std(0)
+
+    def error(z: np.ndarray) -> float:
+        precision = np.linalg.inv(np.cov(z[~held].T) + 2 * z.shape[1] / len(z) * np.eye(z.shape[1]))
+        units = np.divide(plain[held], z[held], out=np.ones_like(z[held]), where=z[held] != 0)
+        return float(np.mean((z[held] @ precision / np.diag(precision) * units) ** 2))
+
+    return error(rescaled[:, genes]) < error(plain)
+
+
 def standard_form(matrix: np.ndarray, is_covariance: bool) -> tuple[np.ndarray, np.ndarray]:
     """The (..., p, p) network and (..., p) spreads of a covariance or a precision.
 
