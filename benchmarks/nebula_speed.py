@@ -23,7 +23,7 @@ NEVER = vb.Settings(tolerance=-1.0)
 
 def published(tables: dict[str, Any], ising: core.Ising | None = None) -> tuple[vb.State, Any, core.Prior]:
     """The first state, data and prior of the published model on `timing_cohort`, with H = 10."""
-    observations = [core.Observations.complete(table) for table in tables.values()]
+    observations = [core.Observations.complete(tables[name]) for name in ("continuous", "binary")]
     families = [family.anchored(rows) for family, rows in zip((core.Gaussian(), core.Bernoulli()), observations)]
     data = [jax.jit(core.Family.prepare)(*pair) for pair in zip(families, observations)]
     prior = core.Prior(1.0, ising or core.Ising.independent(jnp.ones(sum(t.shape[1] for t in tables.values()))))
@@ -63,8 +63,8 @@ def _fit_cell(n: int, p: int) -> dict[str, float]:
     tables, truth = timing_cohort(n, p)
     cold, model = timed(Nebula.paper(random_state=0).fit, tables)
     row = {"ARI": adjusted_rand_score(truth, model.labels_), "cold s": cold}
-    row |= {"peak / data, less the input": peak_gigabytes() / (4e-9 * n * p) - 1}
-    return row | {"warm s": timed(model.fit, tables)[0]}
+    row |= {"peak / data": peak_gigabytes() / (4e-9 * n * p), "warm s": timed(model.fit, tables)[0]}
+    return row | {"ARI, 3 starts": adjusted_rand_score(truth, model.set_params(n_starts=3).fit_predict(tables))}
 
 
 def _time_cell(n: int, p: int) -> dict[str, float]:
@@ -93,7 +93,7 @@ def reactome() -> None:
     cells, rows = np.log1p(real.counts(folder / "pbmc_facs" / "pbmc_facs.h5ad")), {}
     for name, graph in (("no graph", None), ("Reactome", Graph.from_gene_sets(folder / "gene_sets/reactome.gmt"))):
         model = Nebula(random_state=0).fit(cells, graph=graph)
-        data = [jax.jit(core.Family.prepare)(model.state_.families[0], core.Observations.complete(cells))]
+        data = [jax.jit(core.Family.prepare)(model.state_.families[0], core.Observations.complete(cells.to_numpy()))]
         state = vb.init(model.state_.families, data, model.prior_, model.state_.responsibilities, factorized=False)
         rows[name] = median_seconds(vb.run, state, data, model.prior_, NEVER._replace(max_sweeps=3), 5) / 5
     show("Seconds for a default iteration on all 16,791 genes of pbmc_facs:", pd.Series(rows))

@@ -40,7 +40,10 @@ def edge_rates(cohort: Any, context: Any, kind: str) -> dict[str, float]:
     edges = rewiring_test(context, cohort.expression, kind=kind, random_state=0).edges
     truth = cohort.precisions if kind == "partial" else standard_form(np.linalg.inv(cohort.precisions), True)[0]
     varies, found = truth.std(0)[edges.source, edges.target] > 1e-9, edges.q_value.to_numpy() <= 0.1
-    return {"false discoveries": (found & ~varies).sum() / max(found.sum(), 1), "power": found[varies].sum() / max(varies.sum(), 1)}
+    return {
+        "false discoveries": (found & ~varies).sum() / max(found.sum(), 1),
+        "power": found[varies].sum() / max(varies.sum(), 1),
+    }
 
 
 def main() -> None:
@@ -51,7 +54,9 @@ def main() -> None:
 
     nulls = {name: rejection_rate(count, rewiring=0.0, **settings) for name, settings in NULLS.items()}
     show(f"Rejections at 5% in {count} cohorts where context changes:", pd.Series(nulls))
-    power = {name: rejection_rate(few, n=1500, by_disease=0.0, **settings) for name, settings in ALTERNATIVES.items()}
+    power = {
+        name: rejection_rate(few, n=1500, by_disease=0.0, **settings) for name, settings in ALTERNATIVES.items()
+    }
     show(f"Rejections at 5% in {few} cohorts of 1,500 where one column rewires:", pd.Series(power))
 
     rates = {}

@@ -22,6 +22,10 @@ class Table:
     features: pd.Index | None
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
     def feature_names(self) -> pd.Index:
         """The features' names, or else their positions."""
         return pd.RangeIndex(self.values.shape[1]) if self.features is None else self.features
@@ -31,13 +35,29 @@ class Table:
         samples = None if self.samples is None else self.samples[positions]
         return replace(self, values=self.values[positions], samples=samples)
 
+    def frame(self) -> pd.DataFrame:
+        """The table as a dense DataFrame."""
+        return pd.DataFrame(self.dense(), self.samples, self.features)
+
     def dense(self) -> np.ndarray:
         """The values as a NumPy array."""
         return self.values.toarray() if sparse.issparse(self.values) else self.values
 
 
+def is_anndata(data: Any) -> bool:
+    """Whether this is an AnnData, without importing that package."""
+    return any(kind.__name__ == "AnnData" for kind in type(data).__mro__)
+
+
+def is_mudata(data: Any) -> bool:
+    """Whether this is a MuData, likewise."""
+    return any(kind.__name__ == "MuData" for kind in type(data).__mro__)
+
+
 def sample_names(data: Any) -> pd.Index | None:
-    """The row names of a DataFrame or Series, and `None` for anything else."""
+    """The row names of a DataFrame, Series, `Table` or AnnData, and `None` for anything else."""
+    if isinstance(data, Table) or is_anndata(data):
+        return data.samples if isinstance(data, Table) else data.obs_names
     return data.index if isinstance(data, pd.DataFrame | pd.Series) else None
 
 
@@ -66,13 +86,15 @@ def _frame_values(frame: pd.DataFrame, name: str) -> Any:
 
 
 def as_table(data: Any, name: str) -> Table:
-    """Check and wrap an array, DataFrame or sparse matrix. Floating-point data are not copied."""
+    """Check and wrap an array, DataFrame, AnnData or sparse matrix. Floating-point data are not copied."""
     if isinstance(data, Table):
         return data
     samples = features = None
     if isinstance(data, pd.DataFrame):
         samples, features, data = data.index, data.columns, _frame_values(data, name)
-        check_unique(features, "column", name)
+    elif is_anndata(data):
+        samples, features, data = data.obs_names, data.var_names, data.X
+    check_unique(features, "column", name)
     values: Any = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(data)
     if values.ndim != 2 or 0 in values.shape:
         raise ValueError(f"{name} must be a table of samples by features; got shape {values.shape}.")
@@ -134,6 +156,29 @@ def per_sample(values: Any, name: str, samples: pd.Index | None, n_samples: int)
     return array[row_order(sample_names(values), len(array), samples, n_samples, f"The data and {name}")]
 
 
+def no_overlap(names: Mapping[str, pd.Index]) -> str:
+    """The message for tables with no sample in common, with the likely cause if the names nearly match."""
+    texts = [index.astype(str) for index in names.values()]
+    length = min(int(np.median(index.str.len())) for index in texts)
+    mends = {
+        "differ in '.' for '-', as R makes them. Use check.names=FALSE there": lambda index: index.str.replace(
+            r"^X(?=\d)", "", regex=True
+        ).str.replace(r"[-_ ]", ".", regex=True),
+        "differ in letter case. Make it the same": lambda index: index.str.lower(),
+        f"differ in length. Cut them all to {length} characters": lambda index: index.str[:length],
+    }
+    hint = ""
+    for cause, mend in mends.items():
+        changed = [mend(index) for index in texts]
+        if set.intersection(*map(set, changed)):
+            alone = set.intersection(*(set(mend(index.astype(str))) for index in names.values()))
+            hint = f" They {cause}{'' if alone else ', after making their punctuation and case the same'}."
+            break
+        texts = changed
+    examples = "; ".join(f"{name} has {some(index[:2])}" for name, index in names.items())
+    return f"The tables share no sample name: {examples}.{hint}"
+
+
 def shared_samples(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """Each table cut down to the samples that all of them name, in the order of the first."""
     for name, table in tables.items():
@@ -142,6 +187,5 @@ def shared_samples(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame
     for index in others:
         shared = shared[shared.isin(index)]
     if shared.empty:
-        examples = "; ".join(f"{name} has {some(table.index[:2])}" for name, table in tables.items())
-        raise ValueError(f"The tables share no sample name: {examples}.")
+        raise ValueError(no_overlap({name: table.index for name, table in tables.items()}))
     return {name: table if table.index.equals(shared) else table.loc[shared] for name, table in tables.items()}

@@ -53,7 +53,9 @@ class Candidate:
         )
 
 
-def candidates(n_archetypes: int | None, mixing: str, n_features: int, fixed_base: bool = False) -> list[Candidate]:
+def candidates(
+    n_archetypes: int | None, mixing: str, n_features: int, fixed_base: bool = False
+) -> list[Candidate]:
     """Pooled networks, convex mixtures of a few sparse networks, and dense linear deviations.
 
     `fixed_base` is for a problem whose pooled network has been removed already.
@@ -69,5 +71,7 @@ def candidates(n_archetypes: int | None, mixing: str, n_features: int, fixed_bas
         linear = replace(loose, n_archetypes=n_archetypes or min(n_features, _MOST_ARCHETYPES))
         found += [replace(linear, ridge=ridge) for ridge in (0.35, 0.6, 1.0)]
     if fixed_base:
-        found = [replace(candidate, base_threshold=0.0, base_spread=1e-3, from_pooled=False) for candidate in found]
+        found = [
+            replace(candidate, base_threshold=0.0, base_spread=1e-3, from_pooled=False) for candidate in found
+        ]
     return list(dict.fromkeys(found))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from os import PathLike
 from typing import Any, Self
 
 import jax
@@ -11,11 +12,12 @@ from flax import linen as nn
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet import core
+from ctxnet.cohort.checkpoints import Checkpoints
 from ctxnet.cohort.checks import check_between, check_choice, check_count, check_memory, random_generator
 from ctxnet.cohort.design import Design
 from ctxnet.cohort.progress import progress_bar
 from ctxnet.estimators.candidates import Candidate, candidates
-from ctxnet.estimators.ensemble import check_converged
+from ctxnet.estimators.ensemble import Workshop, check_converged
 from ctxnet.estimators.inputs import TrainingData, prior_matrix
 from ctxnet.estimators.interface import NetworkEstimator
 from ctxnet.estimators.members import Member, joint_archetypes, joint_weights, mean_side
@@ -81,6 +83,7 @@ class ContextualizedNetworks(NetworkEstimator):
         patience: stop after so many epochs without a new best on validation rows, and keep the best.
             `None` trains on all rows while the learning rate decays to zero.
         validation_fraction: of the rows, for the search and for early stopping.
+        checkpoint: a folder for the members' progress. A rerun of the same fit goes on from there.
         progress: whether to show a bar. `None` shows one for long fits in a terminal or notebook.
         random_state: a seed. The same seed gives the same fit.
 
@@ -112,6 +115,7 @@ class ContextualizedNetworks(NetworkEstimator):
         max_epochs: int | None = None,
         patience: int | None = None,
         validation_fraction: float = 0.2,
+        checkpoint: str | PathLike | None = None,
         progress: bool | None = None,
         random_state: Any = None,
     ) -> None:
@@ -133,6 +137,7 @@ class ContextualizedNetworks(NetworkEstimator):
         self.max_epochs = max_epochs
         self.patience = patience
         self.validation_fraction = validation_fraction
+        self.checkpoint = checkpoint
         self.progress = progress
         self.random_state = random_state
 
@@ -194,17 +199,8 @@ class ContextualizedNetworks(NetworkEstimator):
         samples = core.Samples(self._encoder_inputs(data.design, data.frame, cohort.context), problem.x, side)
         settings = core.Settings(core.Penalties(l1=self.l1 or None), self.learning_rate, self.patience or 0)
         penalized = self.penalty is not None
-        return Plan(
-            cohort,
-            jax.device_put(samples),
-            trainer,
-            origin,
-            settings,
-            penalized,
-            self.validation_fraction,
-            rng,
-            bar,
-        )
+        workshop = Workshop(jax.device_put(samples), bar, Checkpoints.of(self, samples))
+        return Plan(cohort, workshop, trainer, origin, settings, penalized, self.validation_fraction, rng)
 
     def _fit(self, data: TrainingData) -> None:
         self._check_settings()
@@ -230,8 +226,12 @@ class ContextualizedNetworks(NetworkEstimator):
             plan = self._plan(data, problem, rng, bar)
             tried = [Candidate(self.n_archetypes or 40, convex=self.mixing == "convex")]
             if plan.penalized:
-                tried = candidates(self.n_archetypes, self.mixing, plan.samples.context.shape[1], rank is not None)
-            trained, self.search_ = fit_ensemble(plan, tried, self.n_bootstraps, validated=self.patience is not None)
+                tried = candidates(
+                    self.n_archetypes, self.mixing, plan.workshop.samples.context.shape[1], rank is not None
+                )
+            trained, self.search_ = fit_ensemble(
+                plan, tried, self.n_bootstraps, validated=self.patience is not None
+            )
         for member in trained:
             check_converged(member.state, problem.x, self.network_class.pairwise)
         self.history_ = history(trained)

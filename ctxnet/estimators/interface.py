@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_count, check_memory, some
+from ctxnet.cohort.saving import Saveable
 from ctxnet.cohort.tables import as_table, column_order, row_order, sample_names
 from ctxnet.core import NetworkClass
 from ctxnet.estimators.inputs import TrainingData, training_data
@@ -22,7 +23,7 @@ def _only_for(*names: str) -> Callable[[Any], Any]:
     return available_if(lambda estimator: estimator.network_class.name in names)
 
 
-class NetworkEstimator(BaseEstimator):
+class NetworkEstimator(Saveable, BaseEstimator):
     """Predicts a network from each context. `C` and `X` are arrays or DataFrames, samples in rows.
 
     DataFrames are matched by name, in rows and in columns. Per-sample results carry the names of `C`.

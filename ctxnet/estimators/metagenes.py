@@ -9,10 +9,11 @@ from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_between, check_count, check_memory
+from ctxnet.cohort.saving import Saveable
 from ctxnet.cohort.tables import Table, as_table, column_order, sample_names
 
 
-class Metagenes(TransformerMixin, BaseEstimator):
+class Metagenes(Saveable, TransformerMixin, BaseEstimator):
     """`log(x + pseudocount)`, then principal components of unit variance. Fit it on training rows only.
 
     Args:

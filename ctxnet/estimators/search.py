@@ -8,11 +8,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
-from ctxnet.core import Penalties, Samples, Settings, Split, Trainer, TrainState
+from ctxnet.core import Penalties, Settings, Split, Trainer, TrainState
 from ctxnet.estimators.candidates import Candidate
-from ctxnet.estimators.ensemble import Job, train
+from ctxnet.estimators.ensemble import Job, Workshop
 from ctxnet.estimators.resampling import bootstrap, hold_out, padded_splits
 from ctxnet.statistics.cohort import Cohort
 
@@ -40,14 +39,13 @@ class Plan:
     """
 
     cohort: Cohort
-    samples: Samples
+    workshop: Workshop
     trainer: Callable[[Candidate], Trainer]
     origin: Callable[[Candidate, np.ndarray], np.ndarray | None]
     settings: Settings
     penalized: bool
     validation_fraction: float
     rng: np.random.Generator
-    bar: tqdm
 
     def _job(self, candidate: Candidate, split: Split) -> Job:
         rows = np.asarray(split.train.numbers)[np.asarray(split.train.weights) > 0]
@@ -55,7 +53,8 @@ class Plan:
         if self.penalized:
             weights = np.bincount(self.cohort.groups[np.unique(rows)], self.cohort.weights[np.unique(rows)])
             n_independent = weights.sum() ** 2 / (weights @ weights)
-            penalties = candidate.penalties(n_independent, self.samples.x.shape[1], self.samples.context.shape[1])
+            samples = self.workshop.samples
+            penalties = candidate.penalties(n_independent, samples.x.shape[1], samples.context.shape[1])
         origin = self.origin(candidate, rows)
         penalties = penalties._replace(
             l1=self.settings.penalties.l1, origin=None if origin is None else {"network": origin}
@@ -68,8 +67,7 @@ class Plan:
     def run(self, fits: list[tuple[Candidate, Split]]) -> list[Trained]:
         """Train each candidate on its split, all together."""
         jobs = [self._job(*fit) for fit in fits]
-        self.bar.total = self.bar.n + len(jobs)
-        return list(map(Trained, jobs, train(jobs, self.samples, self.bar)))
+        return list(map(Trained, jobs, self.workshop.train(jobs)))
 
     def search_rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """(train, validation) rows to compare candidates on. Small cohorts get several folds."""

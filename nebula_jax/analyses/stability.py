@@ -11,11 +11,14 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_between, check_count, random_generator
+from ctxnet.cohort.tables import Table
 from nebula_jax.estimators.inputs import Inputs
 from nebula_jax.estimators.nebula import Nebula
 
 
 def _take(table: Any, rows: np.ndarray) -> Any:
+    if isinstance(table, Table):
+        return table.rows(rows)
     if isinstance(table, pd.DataFrame):
         return table.iloc[rows]
     return sparse.csr_array(table)[rows] if sparse.issparse(table) else np.asarray(table)[rows]

@@ -52,7 +52,9 @@ def _inside(draws: jax.Array, high: float) -> jax.Array:
 
 def log_gamma_ratio(key: jax.Array, first: Any, second: Any, shape: tuple[int, ...]) -> jax.Array:
     """Logits of Beta(first, second) draws."""
-    return jnp.subtract(*log_gamma(key, jnp.stack([jnp.broadcast_to(first, shape), jnp.broadcast_to(second, shape)])))
+    return jnp.subtract(
+        *log_gamma(key, jnp.stack([jnp.broadcast_to(first, shape), jnp.broadcast_to(second, shape)]))
+    )
 
 
 class Gamma(dist.Gamma):
@@ -69,4 +71,6 @@ class Beta(dist.Beta):
 
 class Dirichlet(dist.Dirichlet):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        return _inside(jax.nn.softmax(log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape)))), 1)
+        return _inside(
+            jax.nn.softmax(log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape)))), 1
+        )

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from numpyro import handlers
 
 from nebula_jax.core import ising_moves, split_merge, vb
-from nebula_jax.core.families.base import Collapsed, Data, Family, Variables
+from nebula_jax.core.families.base import Collapsed, Data, Family, Variables, included
 from nebula_jax.core.model import Prior, by_modality
 from nebula_jax.core.sticks import LogitBeta, Sticks, log_weights
 
@@ -31,7 +31,7 @@ class Target(NamedTuple):
     points: jax.Array
 
 
-class State(NamedTuple):
+class Sites(NamedTuple):
     """A value of every site of `model`. `variables` has those of each modality, by name."""
 
     sticks: jax.Array
@@ -58,14 +58,14 @@ class Draw(NamedTuple):
     jumped: jax.Array
 
 
-def sites(state: State, names: Sequence[str] | None = None) -> dict[str, jax.Array]:
+def sites(state: Sites, names: Sequence[str] | None = None) -> dict[str, jax.Array]:
     """The state by the site names of `model`."""
     own = zip(names or range(len(state.variables)), state.variables)
     shared = {"sticks": state.sticks, "assignments": state.assignments, "selected": state.selected}
     return shared | {f"{prefix}/{name}": value for prefix, variables in own for name, value in variables.items()}
 
 
-def from_sites(values: dict[str, jax.Array], n_modalities: int) -> State:
+def from_sites(values: dict[str, jax.Array], n_modalities: int) -> Sites:
     """The state in a trace of `model` or `vb.guide` whose modalities go by position."""
     own = [(*name.split("/", 1), value) for name, value in values.items() if "/" in name]
     variables = tuple(
@@ -73,23 +73,25 @@ def from_sites(values: dict[str, jax.Array], n_modalities: int) -> State:
         for number in range(n_modalities)
     )
     sticks = values["sticks"]
-    return State(sticks, values["assignments"].astype(jnp.int32), values["selected"].astype(sticks.dtype), variables)
+    return Sites(
+        sticks, values["assignments"].astype(jnp.int32), values["selected"].astype(sticks.dtype), variables
+    )
 
 
 @jax.jit
-def init(key: jax.Array, fitted: vb.State, assignments: jax.Array | None = None) -> State:
+def init(key: jax.Array, fitted: vb.State, assignments: jax.Array | None = None) -> Sites:
     """A draw from a compacted VB fit. Other (n,) `assignments`, such as random ones, disperse the start."""
     trace = handlers.trace(handlers.seed(vb.guide, key)).get_trace(fitted)
     given = {} if assignments is None else {"assignments": assignments}
     return from_sites({name: site["value"] for name, site in trace.items()} | given, len(fitted.families))
 
 
-def _parts(selected: jax.Array, target: Target) -> list[jax.Array]:
-    return by_modality(selected, [part.n_features for part in target.data])
+def _parts(selected: jax.Array, data: Sequence[Data]) -> list[jax.Array]:
+    return by_modality(selected, [part.n_features for part in data])
 
 
 def _move_clusters(
-    key: jax.Array, state: State, target: Target, ties: jax.Array
+    key: jax.Array, state: Sites, target: Target, ties: jax.Array
 ) -> tuple[jax.Array, list[Collapsed], jax.Array, jax.Array]:
     """A split or merge, then a swap. Returns the assignments, their clusters' summaries and ties, and `jumped`."""
     keys, (_, ising), n_clusters = jax.random.split(key, 3), target.prior, len(state.selected)
@@ -101,8 +103,15 @@ def _move_clusters(
         family.collapse(part, variables, members)
         for family, part, variables in zip(target.families, target.data, state.variables)
     ]
-    evidence, common = jnp.hstack([part.evidence for part in collapsed]), jnp.stack([part.common for part in collapsed])
-    sizes, logits, concentration = members.sum(0), ising_moves.prior_logits(ising, ties), target.prior.concentration
+    evidence, common = (
+        jnp.hstack([part.evidence for part in collapsed]),
+        jnp.stack([part.common for part in collapsed]),
+    )
+    sizes, logits, concentration = (
+        members.sum(0),
+        ising_moves.prior_logits(ising, ties),
+        target.prior.concentration,
+    )
     log_ratio = split_merge.log_acceptance(proposal, sizes, evidence, common.sum(0), logits, concentration)
     jumped, rows = split_merge.accepts(keys[1], log_ratio), jnp.arange(n_clusters)
     rows = jnp.where(jumped, rows.at[proposal.clusters].set(n_clusters + jnp.arange(2)), rows)
@@ -111,14 +120,14 @@ def _move_clusters(
     return assignments, jax.tree.map(lambda array: array[rows[order]], collapsed), ties[:, order], jumped
 
 
-def log_joint(state: State, target: Target) -> tuple[jax.Array, Sequence[Any]]:
+def log_joint(state: Sites, families: Sequence[Family], data: Sequence[Data]) -> tuple[jax.Array, Sequence[Any]]:
     """(n, H) log p(sample, cluster | the state's shared sites), less the baselines. The data may be new."""
-    parts = zip(target.families, target.data, state.variables, _parts(state.selected, target))
+    parts = zip(families, data, state.variables, _parts(state.selected, data))
     densities, given = zip(*(family.log_likelihoods(*arguments) for family, *arguments in parts))
     return sum(densities, log_weights(state.sticks)[None]), given
 
 
-def sweep(key: jax.Array, state: State, target: Target) -> tuple[State, Draw]:
+def sweep(key: jax.Array, state: Sites, target: Target) -> tuple[Sites, Draw]:
     """Update every site once."""
     keys, (concentration, ising) = jax.random.split(key, 7), target.prior
     ties = ising_moves.draw_ties(keys[0], ising, state.selected)
@@ -126,27 +135,30 @@ def sweep(key: jax.Array, state: State, target: Target) -> tuple[State, Draw]:
     selected = ising_moves.draw_selected(keys[2], ising, jnp.hstack([part.evidence for part in collapsed]), ties)
     members = jax.nn.one_hot(assignments, len(selected), dtype=selected.dtype)
     sticks = LogitBeta(*Sticks.given(members.sum(0), concentration)).sample(keys[3])
-    parts = zip(target.families, target.data, state.variables, collapsed, _parts(selected, target))
+    parts = zip(target.families, target.data, state.variables, collapsed, _parts(selected, target.data))
     with handlers.seed(rng_seed=keys[4]):
-        shared = [family.draw_parameters(data, old, part.sums, members, own) for family, data, old, part, own in parts]
+        shared = [
+            family.draw_parameters(data, old, part.sums, members, own) for family, data, old, part, own in parts
+        ]
 
-    joint, given = log_joint(State(sticks, assignments, selected, tuple(shared)), target)
+    joint, given = log_joint(Sites(sticks, assignments, selected, tuple(shared)), target.families, target.data)
     assignments = jax.random.categorical(keys[5], joint - joint.max(1, keepdims=True)).astype(jnp.int32)
     with handlers.seed(rng_seed=keys[6]):
         variables = tuple(
             own | family.draw_locals(data, own, local, assignments)
             for family, data, own, local in zip(target.families, target.data, shared, given)
         )
-    shares = jax.nn.one_hot(assignments, len(selected), dtype=selected.dtype).mean(0)
+    counted = included(target.data)
+    shares = jnp.bincount(assignments, counted, length=len(selected)) / counted.sum()
     summaries = jnp.count_nonzero(shares), jnp.sum(shares * selected.sum(1)), shares.max()
-    draw = Draw(assignments, jax.nn.logsumexp(joint, axis=1).sum(), *summaries, jumped)
-    return State(sticks, assignments, selected, variables), draw
+    draw = Draw(assignments, jnp.sum(jax.nn.logsumexp(joint, axis=1) * counted), *summaries, jumped)
+    return Sites(sticks, assignments, selected, variables), draw
 
 
 class Chain(NamedTuple):
     """A state with its random key, which is all that resuming needs."""
 
-    state: State
+    state: Sites
     key: jax.Array
 
 
@@ -158,7 +170,9 @@ def advance(chain: Chain, target: Target) -> tuple[Chain, Draw]:
 
 
 @partial(jax.jit, static_argnames="sweeps")
-def run(chain: Chain, target: Target, sweeps: int, reference: jax.Array | None = None) -> tuple[Chain, Draw, jax.Array]:
+def run(
+    chain: Chain, target: Target, sweeps: int, reference: jax.Array | None = None
+) -> tuple[Chain, Draw, jax.Array]:
     """Several sweeps, their stacked draws, and mean selection. Several short runs equal one long run.
 
     The (H, P) mean is, for each cluster of the (n,) `reference` partition, how often a member's own

@@ -50,7 +50,9 @@ def flip_blocks(
     return jnp.abs(selected - flips)
 
 
-def redraw_apart(key: jax.Array, ising: Ising, evidence: jax.Array, selected: jax.Array, apart: jax.Array) -> jax.Array:
+def redraw_apart(
+    key: jax.Array, ising: Ising, evidence: jax.Array, selected: jax.Array, apart: jax.Array
+) -> jax.Array:
     """Redraw the features marked `apart`, no two of which are neighbours, given all others and no ties."""
     return jnp.where(apart, _bernoulli(key, evidence - ising.sparsity + ising.couple(2 * selected - 1)), selected)
 

@@ -12,7 +12,7 @@ class KernelState(NamedTuple):
     """`draw` is what MCMC collects. Name "state.selected", say, in `extra_fields` to collect more."""
 
     draw: dict[str, jax.Array]
-    state: gibbs.State
+    state: gibbs.Sites
     rng_key: jax.Array
 
 
@@ -29,7 +29,9 @@ class NebulaGibbs(MCMCKernel):
     def __init__(self, fitted: vb.State) -> None:
         self.fitted = fitted
 
-    def init(self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any) -> Any:
+    def init(
+        self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> Any:
         start_key, key = jax.random.split(rng_key)
         first = KernelState({}, gibbs.init(start_key, self.fitted, init_params), key)
         like = jax.eval_shape(self.sample, first, model_args, model_kwargs).draw

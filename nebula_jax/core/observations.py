@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 # Statistics and likelihoods are large sums, which TF32 or bfloat16 products would spoil.
 PRECISION = jax.lax.Precision.HIGHEST
 _LANES = 8
+_ENTRIES_AT_ONCE = 2**22
 
 
 @struct.dataclass
@@ -51,7 +52,8 @@ class Observations(NamedTuple):
     @classmethod
     def complete(cls, values: Any) -> "Observations":
         """Observations with no gaps, covariates or size factors."""
-        values = jnp.asarray(values, jnp.result_type(values, float))
+        values = jnp.asarray(values)
+        values = values.astype(jnp.result_type(values, float))
         ones = jnp.ones((len(values), 1), values.dtype)
         return cls(values, ones, ones[:, :0], ones)
 
@@ -90,6 +92,20 @@ def over_rows(function: Callable[..., tuple[Any, Any]], observations: Observatio
     return jax.tree.map(lambda stack: stack.reshape(n_blocks * size, *stack.shape[2:])[:n], rows), totals
 
 
+def per_row(function: Callable[[Observations], jax.Array], observations: Observations) -> jax.Array:
+    """The (n,) values of a function of dense rows. Large data go block by block, to spare temporaries."""
+    (n, p), dtype = observations.values.shape, observations.sizes.dtype
+    size = max(1, _ENTRIES_AT_ONCE // p)
+    if isinstance(observations.values, SparseBlocks) or n <= size:
+        return over_rows(lambda rows, _: (function(rows), None), observations)[0]
+
+    def fill(block: jax.Array, values: jax.Array) -> jax.Array:
+        rows = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, block * size, size), observations)
+        return jax.lax.dynamic_update_slice_in_dim(values, function(rows), block * size, 0)
+
+    return jax.lax.fori_loop(0, -(-n // size), fill, jnp.zeros(n, dtype))
+
+
 def totals(function: Callable[[Observations], Any], observations: Observations) -> Any:
     """The (p,) sums over observed entries of every (n, p) array that `function` returns."""
 
@@ -111,7 +127,7 @@ def _scores(statistic: jax.Array, coefficients: jax.Array) -> jax.Array:
     count = len(coefficients)
     # CPU kernels are fastest with the data on the left and a whole number of vector lanes on the right.
     padded = jnp.pad(coefficients, ((0, 0 if count == 1 else -count % _LANES), (0, 0)))
-    return jnp.matmul(statistic, jax.lax.optimization_barrier(padded.T), precision=PRECISION)[:, :count]
+    return jnp.matmul(statistic, jax.lax.optimization_barrier(padded).T, precision=PRECISION)[:, :count]
 
 
 class Statistics(NamedTuple):

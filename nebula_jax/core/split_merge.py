@@ -38,7 +38,9 @@ def _allocation_logits(key: jax.Array, points: jax.Array, pooled: jax.Array, anc
     centers = jax.lax.fori_loop(0, _LAUNCH_ROUNDS, recenter, points[anchors])
     gap, width = gaps(centers), jnp.sum((centers[1] - centers[0]) ** 2)
     variance = (weights @ (jnp.abs(gap) - width / 2) ** 2 + width**2 / 4) / weights.sum() + 1e-20
-    return jax.random.choice(key, jnp.array(_SHARPNESSES, points.dtype)) * jnp.clip(gap * width / variance, -12, 12)
+    return jax.random.choice(key, jnp.array(_SHARPNESSES, points.dtype)) * jnp.clip(
+        gap * width / variance, -12, 12
+    )
 
 
 def propose(key: jax.Array, assignments: jax.Array, points: jax.Array, n_clusters: int) -> Proposal:
@@ -54,7 +56,9 @@ def propose(key: jax.Array, assignments: jax.Array, points: jax.Array, n_cluster
     logits = _allocation_logits(keys[2], points, pooled, anchors)
     drawn = jax.random.bernoulli(keys[3], jax.nn.sigmoid(logits)).at[anchors].set(jnp.array([False, True]))
     leaves = jnp.where(splitting, drawn, assignments == other)
-    log_split = jnp.sum(jax.nn.log_sigmoid(jnp.where(leaves, logits, -logits)), where=pooled.at[anchors].set(False))
+    log_split = jnp.sum(
+        jax.nn.log_sigmoid(jnp.where(leaves, logits, -logits)), where=pooled.at[anchors].set(False)
+    )
     log_split -= jnp.log(jnp.maximum(empty.sum() + ~splitting, 1))
     log_ratio = jnp.where(splitting, jnp.where(empty.any(), -log_split, -jnp.inf), log_split)
     proposed = jnp.where(pooled, jnp.where(splitting & leaves, other, kept), assignments)

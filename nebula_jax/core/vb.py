@@ -14,7 +14,7 @@ import numpyro
 from jax.scipy.special import entr
 from numpyro import distributions as dist
 
-from nebula_jax.core.families.base import Data, Family
+from nebula_jax.core.families.base import Data, Family, included
 from nebula_jax.core.ising import entropy, mean_field
 from nebula_jax.core.model import Prior, by_modality, scopes
 from nebula_jax.core.sticks import LogitBeta, Sticks
@@ -73,7 +73,7 @@ def init(
     With `factorized`, q(parameters) is independent of selection, as published. Otherwise it is
     conditional on selection, which gives a tighter bound and makes the selection logit a Bayes factor.
     """
-    dtype = responsibilities.dtype
+    dtype, responsibilities = responsibilities.dtype, responsibilities * included(data)[:, None]
     started = [family.init(part, responsibilities, factorized) for family, part in zip(families, data)]
     return State(
         families=tuple(family for family, _ in started),
@@ -141,8 +141,8 @@ def step(state: State, data: Sequence[Data], prior: Prior, settings: Settings) -
     """One iteration: sticks, parameters, selection, then responsibilities."""
     new, evidence = update_parameters(update_sticks(state, prior), data)
     new, log_joint = expected_log_joint(update_selection(new, evidence, prior, settings), data)
-    responsibilities = jax.nn.softmax(log_joint)
-    bound = jax.nn.logsumexp(log_joint, axis=1).sum() + _shared_terms(new, prior)
+    responsibilities = jax.nn.softmax(log_joint) * included(data)[:, None]
+    bound = jnp.sum(jax.nn.logsumexp(log_joint, axis=1) * included(data)) + _shared_terms(new, prior)
     pairs = zip((responsibilities, *new.selection), (state.responsibilities, *state.selection))
     return new._replace(
         responsibilities=responsibilities,

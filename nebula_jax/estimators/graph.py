@@ -60,8 +60,8 @@ class _Edges:
     modality: str | tuple[str, str] | None
 
     def find(self, features: Features) -> _Found:
-        between = isinstance(self.modality, tuple | list)
-        pairs: Any = [self.modality] if between else [(name, name) for name in features.among(self.modality)]  # type: ignore[arg-type]
+        given: Any = self.modality
+        pairs = [given] if isinstance(given, tuple | list) else [(name, name) for name in features.among(given)]
         ends = np.array([[features.numbers(a, self.sources), features.numbers(b, self.targets)] for a, b in pairs])
         unmatched = np.array([self.sources, self.targets])[(ends < 0).all(0)]
         return _Found(ends.transpose(0, 2, 1).reshape(-1, 2), (), frozenset(unmatched))
@@ -106,6 +106,9 @@ class _SameGene:
             names = features.names[features.among(pair[0])[0]]
             edges.append(np.column_stack([features.numbers(modality, names) for modality in pair]))
         return _Found(np.vstack(edges))
+
+
+PARTS = (_Edges, _NumberedEdges, _Sets, _SameGene)
 
 
 class Memberships(NamedTuple):

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ctxnet.cohort.design import Design, as_frame
-from ctxnet.cohort.tables import per_sample, row_order, sample_names
+from ctxnet.cohort.tables import Table, per_sample, row_order, sample_names
 from nebula_jax.core import Observations
 from nebula_jax.estimators.modalities import Modality, as_modalities, join_samples
 from nebula_jax.estimators.priors import per_modality
@@ -47,6 +48,11 @@ class Inputs:
             if values is not None and not (np.isfinite(values) & (values > 0)).all():
                 raise ValueError("size_factors must be finite and positive.")
         return cls(tables, samples, n, rows, covariates, sizes)
+
+    def stored_entries(self, name: str) -> int:
+        """How many numbers a modality holds."""
+        values = self.tables[name].values if isinstance(self.tables[name], Table) else self.tables[name]
+        return values.nnz if sparse.issparse(values) else int(np.prod(np.shape(values)))
 
     def fit_design(self) -> Design | None:
         """The design of the covariates, if there are any."""

@@ -73,7 +73,7 @@ def infer_likelihood(table: Table, name: str, as_given: bool) -> str:
         binary = ~_not_binary(values).any(0) & (values == 0).any(0) & (values == 1).any(0)
         if binary.any():
             raise ValueError(
-                f"Modality {name!r} mixes continuous columns with binary ones: {some(table.feature_names[binary])}. "
+                f"Modality {name!r} mixes continuous with binary columns: {some(table.feature_names[binary])}. "
                 f"Give those as a modality of their own, or pass likelihoods={{{name!r}: 'gaussian'}}."
             )
     return "gaussian"
@@ -103,7 +103,8 @@ def check_support(table: Table, name: str, likelihood: str) -> None:
     if wrong is not None:
         column = table.feature_names[(table.values == wrong).nonzero()[1][:1]]
         raise ValueError(
-            f"Modality {name!r} is {likelihood}, so its values must be {expected}; column {some(column)} has {wrong:g}."
+            f"Modality {name!r} is {likelihood}, so its values must be {expected}; "
+            f"column {some(column)} has {wrong:g}."
         )
 
 

@@ -15,7 +15,8 @@ def _effects(family: Family, data: Data, responsibilities: jax.Array) -> jax.Arr
 
 def effects(family: Family, data: Data, responsibilities: np.ndarray) -> np.ndarray:
     """`family.effects`, compiled."""
-    return np.asarray(_effects(family, data, responsibilities))
+    padded = np.pad(responsibilities, ((0, len(data.baseline) - len(responsibilities)), (0, 0)))
+    return np.asarray(_effects(family, data, padded))
 
 
 def marker_table(probs: dict[str, pd.DataFrame], effects: dict[str, pd.DataFrame], least: float) -> pd.DataFrame:

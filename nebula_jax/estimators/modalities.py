@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -11,7 +12,16 @@ from scipy import sparse
 
 from ctxnet.cohort.checks import some
 from ctxnet.cohort.design import as_text, is_numeric
-from ctxnet.cohort.tables import Table, as_table, check_unique, column_order, sample_names, shared_samples
+from ctxnet.cohort.tables import (
+    Table,
+    as_table,
+    check_unique,
+    column_order,
+    is_anndata,
+    is_mudata,
+    no_overlap,
+    sample_names,
+)
 from nebula_jax.core import Family, Observations
 from nebula_jax.core.observations import SparseBlocks
 from nebula_jax.estimators import likelihoods
@@ -25,10 +35,13 @@ _BLOCK_ENTRIES = 2**20
 
 def as_modalities(data: Any) -> dict[str, Any]:
     """A mapping of names to tables. A single table is the modality "data"."""
-    tables = dict(data) if isinstance(data, Mapping) else {"data": data}
+    tables = dict(data.mod) if is_mudata(data) else dict(data) if isinstance(data, Mapping) else {"data": data}
     if not tables:
         raise ValueError("data must hold at least one modality.")
-    return tables
+    return {
+        name: as_table(table, f"Modality {name!r}") if is_anndata(table) else table
+        for name, table in tables.items()
+    }
 
 
 def join_samples(tables: Mapping[str, Any]) -> tuple[pd.Index | None, int, dict[str, np.ndarray | None]]:
@@ -36,7 +49,7 @@ def join_samples(tables: Mapping[str, Any]) -> tuple[pd.Index | None, int, dict[
 
     Named tables may each lack samples. Tables without names must be in the order of the others.
     """
-    lengths = {name: np.shape(table)[0] if np.ndim(table) else 0 for name, table in tables.items()}
+    lengths = {name: (*np.shape(table), 0)[0] for name, table in tables.items()}
     named = {name: index for name, table in tables.items() if (index := sample_names(table)) is not None}
     samples = next(iter(named.values()), None)
     if all(index.equals(samples) for index in named.values()):
@@ -52,7 +65,8 @@ def join_samples(tables: Mapping[str, Any]) -> tuple[pd.Index | None, int, dict[
     for name, index in named.items():
         check_unique(index, "sample", f"Modality {name!r}")
         others = pd.Index([]).append([other for key, other in named.items() if key != name]).unique()
-        shared_samples({name: pd.DataFrame(index=index), "the rest": pd.DataFrame(index=others)})
+        if not index.isin(others).any():
+            raise ValueError(no_overlap({name: index, "the rest": others}))
     first, *rest = named.values()
     samples = first.append(rest).unique()
     return samples, len(samples), {name: samples.get_indexer(index) for name, index in named.items()}
@@ -72,7 +86,7 @@ def _sparse_blocks(matrix: sparse.csr_array) -> SparseBlocks:
     bounds = matrix.indptr[[*range(0, n, size), n]]
     entries = np.zeros((len(bounds) - 1, max(1, np.diff(bounds).max())), matrix.dtype)
     positions = np.tile(size * p + np.arange(entries.shape[1], dtype=np.int32), (len(entries), 1))
-    for number, (start, end) in enumerate(zip(bounds, bounds[1:])):
+    for number, (start, end) in enumerate(pairwise(bounds)):
         lengths = np.diff(matrix.indptr[number * size : (number + 1) * size + 1])
         entries[number, : end - start] = matrix.data[start:end]
         positions[number, : end - start] = (
@@ -130,6 +144,13 @@ class Modality:
     def _table(self, data: Any) -> Table:
         """Numeric values in the training columns' order. Columns that named data lack are missing."""
         what = f"Modality {self.name!r}"
+        if isinstance(data, Table) and data.features is not None and self.named:
+            positions = text_names(data.features).get_indexer(text_names(self.features))
+            if not data.features.equals(self.features):
+                data = replace(
+                    data, values=data.values[:, positions[positions >= 0]], features=self.features[positions >= 0]
+                )
+                data = data if positions.min() >= 0 else data.frame()
         if isinstance(data, pd.DataFrame) and self.named and not data.columns.equals(self.features):
             check_unique(data.columns, "column", what)
             data, wanted = data.set_axis(text_names(data.columns), axis=1), text_names(self.features)

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
+from ctxnet.cohort.checkpoints import Checkpoints
+from ctxnet.cohort.devices import stack
 from nebula_jax.core import AdjustedCategorical, Data, FactorGaussian, Family, Observations, Prior, vb
 from nebula_jax.core.components import noise_edge
 from nebula_jax.estimators.embedding import Embedding, components
@@ -17,6 +19,8 @@ from nebula_jax.estimators.embedding import Embedding, components
 _ITERATIONS_PER_CHUNK = 20
 _FACTOR_BUCKET = 4
 _SWEEP_BYTES = 2**30
+_LARGE_BYTES = 2**26
+_SETTINGS_PER_CHUNK = 12
 
 
 @partial(jax.jit, static_argnames="fit_null")
@@ -24,21 +28,28 @@ def _fitted(family: Family, observations: Observations, groups: jax.Array, fit_n
     return family.fit_null(observations, groups) if fit_null else family.anchored(observations)
 
 
-def _prepare(family: Family, values: Any, rest: Observations) -> Data:
-    return family.prepare(rest._replace(values=values))
+@jax.jit
+def _prepare(family: Family, observations: Observations) -> Data:
+    return family.prepare(observations)
 
 
-_prepare_keeping = jax.jit(_prepare)
-_prepare_in_place = jax.jit(_prepare, donate_argnums=1)
+@jax.jit
+def _baseline(family: Family, observations: Observations) -> jax.Array:
+    return family.prepare(observations).baseline
+
+
+@partial(jax.jit, donate_argnums=1)
+def _statistics_in_place(family: Family, values: jax.Array, rest: Observations) -> Any:
+    return family.prepare(rest._replace(values=values)).statistics
 
 
 def prepare(family: Family, observations: Observations, in_place: bool = False) -> Data:
-    """`family.prepare`, compiled. `in_place` spends the values' memory on the first statistic."""
-    reusable = (
-        in_place and isinstance(observations.values, jax.Array) and not isinstance(family, AdjustedCategorical)
-    )
-    function = _prepare_in_place if reusable else _prepare_keeping
-    return function(family, observations.values, observations._replace(values=None))
+    """`family.prepare`, compiled. `in_place` spends the memory of large values on the first statistic."""
+    values = observations.values
+    if not (in_place and isinstance(values, jax.Array) and values.nbytes > _LARGE_BYTES):
+        return _prepare(family, observations)
+    baseline = jax.block_until_ready(_baseline(family, observations))
+    return Data(_statistics_in_place(family, values, observations._replace(values=None)), baseline, observations.observed)
 
 
 def _with_room_for_its_factors(family: FactorGaussian, data: Data, p: int) -> FactorGaussian:
@@ -60,6 +71,12 @@ class Problem:
     max_clusters: int
     max_iterations: int
     factorized: bool
+    embedding: Embedding | None
+
+    @property
+    def baseline(self) -> float:
+        """What the core leaves out of its ELBOs and log-likelihoods."""
+        return float(sum(np.asarray(part.baseline, float).sum() for part in self.data))
 
     def start(self, responsibilities: np.ndarray, coarse: np.ndarray | None = None) -> vb.State:
         """The first state, from (n, H) responsibilities or (n,) labels.
@@ -86,16 +103,33 @@ class Problem:
             bar.update()
         return state
 
-    def sweep(self, start: np.ndarray, priors: list[Prior]) -> vb.Outcome:
+    def sweep(self, start: np.ndarray, priors: list[Prior], checkpoints: Checkpoints, bar: tqdm) -> vb.Outcome:
         """The outcome of one start under each prior. They differ in their numbers, and not in their graph."""
-        varied = [(prior.concentration, prior.ising.sparsity, prior.ising.couplings) for prior in priors]
-        concentrations, sparsities, couplings = map(np.stack, zip(*varied))
-        stacked = Prior(concentrations, self.prior.ising._replace(sparsity=sparsities, couplings=couplings))
-        state = self.start(start)
-        # A batch waits for its slowest fit, which only pays where there are idle lanes to fill.
+        varied = stack([(prior.concentration, prior.ising.sparsity, prior.ising.couplings) for prior in priors])
+        state, count, on_cpu = self.start(start), len(priors), jax.default_backend() == "cpu"
         fitting = _SWEEP_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(state))
-        batch_size = None if jax.default_backend() == "cpu" else int(np.clip(fitting, 1, len(priors)))
-        return jax.device_get(vb.sweep(state, self.data, stacked, self.settings, batch_size))
+        size = int(np.clip(_SETTINGS_PER_CHUNK if on_cpu else fitting, 1, count))
+
+        def advance(progress: tuple[vb.Outcome, int]) -> tuple[vb.Outcome, int]:
+            outcomes, done = progress
+            numbers = np.arange(done, done + size).clip(max=count - 1)
+            concentrations, sparsities, couplings = (values[numbers] for values in varied)
+            chunk = Prior(concentrations, self.prior.ising._replace(sparsity=sparsities, couplings=couplings))
+            # A batch waits for its slowest fit, which only pays where there are idle lanes to fill.
+            for store, values in zip(
+                outcomes, vb.sweep(state, self.data, chunk, self.settings, None if on_cpu else size)
+            ):
+                store[numbers] = values
+            bar.update(size)
+            return outcomes, done + size
+
+        empty: Any = (
+            np.zeros((count, len(start)), np.int16),
+            *(np.zeros(count, kind) for kind in (float, int, bool)),
+        )
+        return checkpoints.run((start, varied), (vb.Outcome(*empty), 0), advance, lambda state: state[1] >= count)[
+            0
+        ]
 
 
 def prepare_modalities(

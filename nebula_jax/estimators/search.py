@@ -1,6 +1,6 @@
 """The search for a partition: restarts, then merges and splits, all judged by the ELBO."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,8 +8,7 @@ import numpy as np
 from scipy import stats
 from tqdm.auto import tqdm
 
-from nebula_jax.core import vb
-from nebula_jax.estimators.embedding import Embedding
+from nebula_jax.estimators.problem import Problem
 from nebula_jax.statistics import geometry
 
 # Iterations after which a trial is either dropped or carried on.
@@ -43,23 +42,12 @@ class Search:
     Last, modalities without factors propose splits of their own. These trials start the factors from
     the unsplit clusters, so that a wide continuous modality which varies only smoothly across a split
     cannot veto it.
-
-    Args:
-        start, advance: `Problem.start` and `Problem.advance`.
     """
 
-    def __init__(
-        self,
-        start: Callable[[np.ndarray, np.ndarray | None], vb.State],
-        advance: Callable[[vb.State, int], vb.State],
-        embedding: Embedding,
-        max_clusters: int,
-        min_size: int,
-        rng: np.random.Generator,
-        bar: tqdm,
-    ) -> None:
-        self.start, self.advance, self.embedding = start, advance, embedding
-        self.max_clusters, self.min_size, self.rng, self.bar = max_clusters, min_size, rng, bar
+    def __init__(self, problem: Problem, min_size: int, rng: np.random.Generator, bar: tqdm) -> None:
+        assert problem.embedding is not None
+        self.problem, self.embedding, self.max_clusters = problem, problem.embedding, problem.max_clusters
+        self.min_size, self.rng, self.bar = min_size, rng, bar
         self.islands: list[np.ndarray] = []
         self.trials: dict[bytes, Trial] = {}
         self.failed_moves: list[np.ndarray] = []
@@ -76,9 +64,9 @@ class Search:
         """Run VB from `labels`, and give up once `to_beat` is out of reach."""
         labels = geometry.absorb_small(self.embedding.points, labels, self.min_size)
         if (key := labels.astype(np.int16).tobytes()) not in self.trials:
-            state = self.start(labels, self.coarse)
+            state = self.problem.start(labels, self.coarse)
             for steps in _STAGES:
-                state = self.advance(state, steps)
+                state = self.problem.advance(state, steps)
                 elbos = np.asarray(state.elbos, float)[: int(state.iteration)]
                 if elbos[-1] + _OPTIMISM * np.ptp(elbos[-2:]) < to_beat:
                     break

@@ -57,6 +57,12 @@ def pieces(points: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarra
     return k_means(points, int(np.clip(len(points) // _ROWS_PER_PIECE, min(4, len(points)), most)), rng)
 
 
+def dispersed(points: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """A random number of clusters around random rows, as a start that owes nothing to any fit."""
+    centers = rng.choice(len(points), rng.integers(1, min(most, len(points)) + 1), replace=False)
+    return nearest(points, list(centers[:, None])).astype(np.int32)
+
+
 @dataclass
 class _Clusters:
     sizes: np.ndarray

@@ -1,7 +1,8 @@
 """What inference asks of a likelihood family."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax.tree_util import Partial
 from numpyro import distributions as dist
 
 from nebula_jax.core.components import Components
-from nebula_jax.core.observations import Observations, Statistics, over_rows
+from nebula_jax.core.observations import Observations, Statistics, per_row
 
 
 class Data(NamedTuple):
@@ -30,6 +31,11 @@ class Data(NamedTuple):
     def n_features(self) -> int:
         """The modality's p."""
         return jax.eval_shape(self.statistics.sums, (self.observed[:, :1],))[0].shape[1]
+
+
+def included(data: Sequence[Data]) -> jax.Array:
+    """(n,) ones, and zeros for rows that no modality observed. Those are padding, or held out."""
+    return jnp.stack([part.observed.max(1) for part in data]).max(0)
 
 
 class Collapsed(NamedTuple):
@@ -55,6 +61,8 @@ class Family(ABC):
     Feature j follows a cluster's own parameters where that cluster selects it, and the null elsewhere.
     Arrays are (n, H) over samples and clusters, and (H, p) over clusters and features.
     """
+
+    local_sites: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def fit_null(self, observations: Observations, groups: jax.Array) -> Self:
@@ -82,8 +90,7 @@ class Family(ABC):
     def prepare(self, observations: Observations) -> Data:
         """Compute once what every iteration needs."""
         statistics = Statistics.of(Partial(_observed_statistics, self), observations)
-        baseline, _ = over_rows(lambda rows, _: (self.baseline(rows), None), observations)
-        return Data(statistics, baseline, observations.observed)
+        return Data(statistics, per_row(self.baseline, observations), observations.observed)
 
     @abstractmethod
     def model(self, rows: Observations, selected: jax.Array, assignments: jax.Array) -> dist.Distribution:

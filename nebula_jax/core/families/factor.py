@@ -1,7 +1,7 @@
 """Gaussian features that vary together within a cluster, through latent factors."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import chex
 import jax
@@ -90,6 +90,7 @@ class FactorGaussian(Family):
         tail_degrees: of the Student-t.
     """
 
+    local_sites: ClassVar = ("weights", "factors")
     max_factors: int = struct.field(pytree_node=False, default=30)
     mean: chex.Numeric = 0.0
     scale: chex.Numeric = 1.0

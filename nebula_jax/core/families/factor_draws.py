@@ -35,7 +35,9 @@ def _noise(family: "FactorGaussian", variables: Variables) -> jax.Array:
 def collapse(family: "FactorGaussian", data: Data, variables: Variables, members: jax.Array) -> Collapsed:
     """Shifts and factor precisions integrated out, given loadings, factors and weights."""
     sums, k, prior = _moments(data, variables, members), family.max_factors, family.spread_degrees
-    *shifts, evidence = updates.effects_given(sums, _loadings(variables), _noise(family, variables), family.shift_variance)
+    *shifts, evidence = updates.effects_given(
+        sums, _loadings(variables), _noise(family, variables), family.shift_variance
+    )
     degrees = prior + sums.sizes
     scales, log_determinants = updates.invert(sums.cluster_scatter + prior * jnp.eye(k, dtype=members.dtype))
     common = multigammaln(degrees / 2, k) - degrees / 2 * log_determinants if k else jnp.zeros_like(degrees)
@@ -44,7 +46,12 @@ def collapse(family: "FactorGaussian", data: Data, variables: Variables, members
 
 @jax.default_matmul_precision("highest")
 def draw_parameters(
-    family: "FactorGaussian", data: Data, variables: Variables, sums: tuple, members: jax.Array, selected: jax.Array
+    family: "FactorGaussian",
+    data: Data,
+    variables: Variables,
+    sums: tuple,
+    members: jax.Array,
+    selected: jax.Array,
 ) -> Variables:
     """Shifts, factor precisions, and then loadings."""
     means, variances, degrees, scales = sums
@@ -59,7 +66,9 @@ def draw_parameters(
             jnp.ones(k, bool),
         )
         roots = jnp.linalg.cholesky(covariances) * jnp.sqrt(_noise(family, variables))[:, None, None]
-        drawn["loadings"] = numpyro.sample("loadings", dist.MultivariateNormal(means, scale_tril=roots).to_event(1))
+        drawn["loadings"] = numpyro.sample(
+            "loadings", dist.MultivariateNormal(means, scale_tril=roots).to_event(1)
+        )
     return drawn
 
 
@@ -71,7 +80,9 @@ def log_likelihoods(
     shifts, k = selected * variables["shifts"], family.max_factors
     certain = jnp.zeros((1, k, k), shifts.dtype)
     precisions = variables.get("precisions", certain)
-    shared = updates.Globals(shifts, shifts**2, _loadings(variables), certain, precisions, updates.invert(precisions)[1])
+    shared = updates.Globals(
+        shifts, shifts**2, _loadings(variables), certain, precisions, updates.invert(precisions)[1]
+    )
     return updates.log_densities(data, shared, _noise(family, variables), jnp.ones(k, bool), family.tail_degrees)
 
 
@@ -82,7 +93,9 @@ def draw_locals(
     """Weights, then factors. A sample without the modality draws both from their priors."""
     samples, present = jnp.arange(len(assignments)), updates.presence(data.observed)
     counts = updates.n_observed(data.observed, variables["shifts"].shape[1])[:, 0]
-    shape, rate = (family.tail_degrees + present * value for value in (counts, local.distances[samples, assignments]))
+    shape, rate = (
+        family.tail_degrees + present * value for value in (counts, local.distances[samples, assignments])
+    )
     drawn = {"weights": numpyro.sample("weights", gamma.Gamma(shape / 2, rate / 2).to_event(1))}
     if family.max_factors:
         if updates.has_gaps(data.observed):
@@ -90,6 +103,9 @@ def draw_locals(
         else:
             both = jnp.stack([updates.invert(variables["precisions"])[0], local.covariances[:, 0]])
             roots = jnp.linalg.cholesky(both)[present.astype(int), assignments]
-        means, roots = local.means[assignments, samples] * present[:, None], roots / drawn["weights"][:, None, None] ** 0.5
+        means, roots = (
+            local.means[assignments, samples] * present[:, None],
+            roots / drawn["weights"][:, None, None] ** 0.5,
+        )
         drawn["factors"] = numpyro.sample("factors", dist.MultivariateNormal(means, scale_tril=roots).to_event(1))
     return drawn

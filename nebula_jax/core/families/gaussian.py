@@ -65,7 +65,9 @@ class NormalInverseGamma(dist.Distribution):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
         mean, variance = value[..., 0], value[..., 1]
-        return self.precisions.log_prob(1 / variance) - 2 * jnp.log(variance) + self._means(variance).log_prob(mean)
+        return (
+            self.precisions.log_prob(1 / variance) - 2 * jnp.log(variance) + self._means(variance).log_prob(mean)
+        )
 
 
 @struct.dataclass
