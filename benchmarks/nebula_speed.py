@@ -15,7 +15,7 @@ from benchmarks import real
 from benchmarks.peers import r_nebula
 from benchmarks.report import data_folder, in_new_process, median_seconds, peak_gigabytes, run_parts, show, timed
 from ctxnet.cohort.simulated import timing_cohort
-from nebula_jax import Graph, Nebula, core
+from nebula_jax import Graph, Nebula, core, paper_grid
 from nebula_jax.core import vb
 
 NEVER = vb.Settings(tolerance=-1.0)
@@ -93,7 +93,9 @@ def reactome() -> None:
     cells, rows = np.log1p(real.counts(folder / "pbmc_facs" / "pbmc_facs.h5ad")), {}
     for name, graph in (("no graph", None), ("Reactome", Graph.from_gene_sets(folder / "gene_sets/reactome.gmt"))):
         model = Nebula(random_state=0).fit(cells, graph=graph)
-        data = [jax.jit(core.Family.prepare)(model.state_.families[0], core.Observations.complete(cells.to_numpy()))]
+        data = [
+            jax.jit(core.Family.prepare)(model.state_.families[0], core.Observations.complete(cells.to_numpy()))
+        ]
         state = vb.init(model.state_.families, data, model.prior_, model.state_.responsibilities, factorized=False)
         rows[name] = median_seconds(vb.run, state, data, model.prior_, NEVER._replace(max_sweeps=3), 5) / 5
     show("Seconds for a default iteration on all 16,791 genes of pbmc_facs:", pd.Series(rows))
@@ -103,8 +105,7 @@ def grid() -> None:
     if not (folder := data_folder()):
         return
     data, _, graph = real.tcga_colon(folder)
-    settings = {"concentration": [0.1, 0.3, 1, 3, 10, 30], "sparsity": [1, 10, 30, 100, 300, 1000]}
-    settings["smoothness"] = [0.01, 0.1, 0.3, 1, 3, 10]
+    settings = paper_grid(*data)
     burden = data["alterations"].sum(axis=1)
     model = Nebula.paper(random_state=0)
     row = {

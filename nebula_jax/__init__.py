@@ -1,18 +1,6 @@
 """Dirichlet-process clustering of multi-modal data, with feature selection smoothed over a gene graph."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from ctxnet.cohort.lazy import lazy_attributes
-
-if TYPE_CHECKING:
-    pass
-
-__getattr__, __all__ = lazy_attributes(
-    __name__,
-    {
-        ".analyses.selection": ["Selection", "select"],
-        ".analyses.stability": ["stability"],
-        ".estimators.graph": ["Graph"],
-        ".estimators.nebula": ["Nebula"],
-    },
-)
+# The names in __init__.pyi are imported on first use, so that `--help` need not wait for JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

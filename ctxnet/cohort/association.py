@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special, stats
+from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
-from ctxnet.cohort.design import is_numeric
+from ctxnet.cohort.design import Design, is_numeric
+from ctxnet.cohort.tables import annotate, sample_names
 
 _UNDERFLOW = -600
 
@@ -52,16 +54,40 @@ def fisher_combination(log_p_values: Any) -> float:
     return log_chi2_tail(-2 * float(np.sum(log_p_values)), 2 * len(log_p_values))
 
 
-def log_rank_log_p_value(labels: np.ndarray, times: np.ndarray, events: np.ndarray) -> float:
-    """The multivariate log-rank test, without the samples whose time is missing or negative."""
-    try:
-        from lifelines.statistics import multivariate_logrank_test
-    except ImportError:
-        raise ImportError('Log-rank tests need lifelines: install the "survival" extra.') from None
-    known = (times >= 0) & ~np.isnan(events)
-    n_groups = len(np.unique(labels[known]))
-    if n_groups < 2 or not events[known].any():
-        return 0.0
-    return log_chi2_tail(
-        multivariate_logrank_test(times[known], labels[known], events[known]).test_statistic, n_groups - 1
+def drivers(labels: Any, annotations: Any) -> pd.DataFrame:
+    """Which annotations set each group apart from the rest: group, feature, effect, log10_p and q_value.
+
+    Categories are taken level by level. The effect is the difference of means in standard deviations, and
+    q-values are Benjamini and Hochberg's over the whole table. If the groups were computed from these
+    annotations, as network subtypes are from context, the values rank features and are no evidence.
+    """
+    frame = annotate(annotations, "annotations", sample_names(labels), len(labels))
+    labels, design = np.asarray(labels), Design.fit(frame, "annotations", named=True)
+    matrix = np.where(frame.isna().to_numpy()[:, design.sources], np.nan, design.transform(frame))
+    tables = []
+    for group in pd.unique(labels[pd.notna(labels)]):
+        inside, known = labels == group, ~np.isnan(matrix) & pd.notna(labels)[:, None]
+        values, sizes = np.where(known, matrix, 0).astype(float), known[inside].sum(0)
+        counts, rest = known.sum(0), known[~inside].sum(0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            variances = (values**2).sum(0) / counts - (values.sum(0) / counts) ** 2
+            effects = (values[inside].sum(0) / sizes - values[~inside].sum(0) / rest) / np.sqrt(variances)
+            # The score test, which is the chi-squared test for two values.
+            log_p = np.log(2) + special.log_ndtr(-np.abs(effects) * np.sqrt(sizes * rest / counts))
+        table = pd.DataFrame(
+            {"group": group, "feature": design.labels, "effect": effects, "log10_p": log_p / np.log(10)}
+        )
+        tables.append(table[(variances > 1e-9) & (sizes * rest > 0)])
+    table = pd.concat(tables).sort_values(["group", "log10_p"], ignore_index=True)
+    return table.assign(q_value=stats.false_discovery_control(10 ** table["log10_p"]) if len(table) else [])
+
+
+def agreement(labels: Any, reference: Any) -> pd.Series:
+    """The adjusted Rand index and adjusted mutual information of two labelings, where both are known."""
+    pairs = annotate(reference, "reference", sample_names(labels), len(labels)).iloc[:, :1].set_axis(["a"], axis=1)
+    codes = pairs.assign(b=np.asarray(labels)).dropna().apply(lambda column: pd.factorize(column)[0]).to_numpy().T
+    if codes.shape[1] < 2:
+        raise ValueError("Fewer than two samples have both labels.")
+    return pd.Series(
+        {"ari": adjusted_rand_score(*codes), "ami": adjusted_mutual_info_score(*codes), "n": codes.shape[1]}
     )

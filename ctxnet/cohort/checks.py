@@ -1,6 +1,7 @@
 """Checks of users' arguments, with messages that say what to change."""
 
 from collections.abc import Collection, Iterable
+from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
@@ -47,3 +48,11 @@ def random_generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
     return np.random.default_rng(random_state)
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a package that only some features need, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(f'This needs {error.name}. Install ctxnet with its extra: "ctxnet[{extra}]".') from error

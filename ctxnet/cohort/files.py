@@ -1,10 +1,26 @@
-"""Files that appear whole or not at all."""
+"""Opening text files, and writing files that appear whole or not at all."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TextIO
+
+import charset_normalizer
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def open_text(path: Path) -> TextIO:
+    """A file in UTF-8, UTF-16 or Windows' Western encoding, which may be compressed."""
+    from xopen import xopen
+
+    with xopen(path, "rb", threads=0) as file:
+        guess = charset_normalizer.from_bytes(file.read(2**16), threshold=1, cp_isolation=_ENCODINGS).best()
+    return xopen(
+        path, "rt", threads=0, encoding=guess.encoding.replace("utf_8", "utf_8_sig") if guess else "utf_8"
+    )
 
 
 @contextmanager

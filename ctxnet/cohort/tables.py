@@ -80,7 +80,7 @@ def _frame_values(frame: pd.DataFrame, name: str) -> Any:
         row, column = stray[0]
         raise ValueError(
             f"{name} must be numeric, but column {some(frame.columns[[column]])} holds "
-            f"{frame.iat[row, column]!r} for sample {some(frame.index[[row]])}."
+            f"{frame.iat[row, column]!r} for sample {some(frame.index[[row]])}. Correct it or leave it empty."
         )
     return numbers.to_numpy(float, na_value=np.nan)
 
@@ -129,7 +129,7 @@ def row_order(names: pd.Index | None, n_rows: int, wanted: pd.Index | None, n_wa
     if len(unmatched):
         raise ValueError(
             f"{what} are matched by sample name, but only one of them has {some(unmatched)}. "
-            "Keep the shared samples with `ctxnet.cohort.tables.shared_samples`."
+            "Keep the shared samples with `ctxnet.shared_samples`."
         )
     return names.get_indexer(wanted)
 
@@ -179,13 +179,37 @@ def no_overlap(names: Mapping[str, pd.Index]) -> str:
     return f"The tables share no sample name: {examples}.{hint}"
 
 
-def shared_samples(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Each table cut down to the samples that all of them name, in the order of the first."""
-    for name, table in tables.items():
-        check_unique(table.index, "sample", name)
-    shared, *others = (table.index for table in tables.values())
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    """The rows at these positions, of any kind of table."""
+    if isinstance(table, Table):
+        return table.rows(rows)
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return table.iloc[rows]
+    return sparse.csr_array(table)[rows] if sparse.issparse(table) else np.asarray(table)[rows]
+
+
+def shared_samples(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """Each named table cut down to the samples that all of them have, in the order of the first."""
+    names: dict[str, Any] = {name: sample_names(table) for name, table in tables.items()}
+    for name, index in names.items():
+        check_unique(index, "sample", name)
+    shared, *others = names.values()
     for index in others:
         shared = shared[shared.isin(index)]
     if shared.empty:
-        raise ValueError(no_overlap({name: table.index for name, table in tables.items()}))
-    return {name: table if table.index.equals(shared) else table.loc[shared] for name, table in tables.items()}
+        raise ValueError(no_overlap(names))
+    return {
+        name: table if names[name].equals(shared) else take_rows(table, names[name].get_indexer(shared))
+        for name, table in tables.items()
+    }
+
+
+def annotate(annotations: Any, name: str, samples: pd.Index | None, n_samples: int) -> pd.DataFrame:
+    """A table of annotations in the order of `samples`. With names, samples that it lacks are missing."""
+    frame, names = pd.DataFrame(annotations).infer_objects(), sample_names(annotations)
+    if names is None or samples is None or names.equals(samples):
+        return frame.iloc[row_order(None, len(frame), None, n_samples, f"The samples and {name}")]
+    check_unique(names, "sample", name)
+    if not samples.isin(names).any():
+        raise ValueError(no_overlap({"the data": samples, name: names}))
+    return frame.reindex(samples)

@@ -62,7 +62,7 @@ class NetworkEstimator(Saveable, BaseEstimator):
         """
         data = training_data(C, X, sample_weight, groups)
         self._fit(data)
-        self.design_, self.genes_, self.genes_named_ = data.design, data.genes, isinstance(X, pd.DataFrame)
+        self.design_, self.genes_, self.genes_named_ = data.design, data.genes, sample_names(X) is not None
         self.n_features_in_ = len(data.design.columns)
         return self
 

@@ -10,6 +10,7 @@ import optax
 from ctxnet import core
 from ctxnet.cohort.design import Design
 from ctxnet.cohort.saving import load_model
+from ctxnet.cohort.subtypes import Subtypes
 from ctxnet.core import losses
 from ctxnet.estimators.baselines import ClusterNetworks, CohortNetworks, PopulationNetworks
 from ctxnet.estimators.contextualized import ESTIMATORS
@@ -27,7 +28,7 @@ _TYPES = (
     *filter(isfunction, vars(optax).values()),
     *(getattr(core, name) for name in core.__all__ if isinstance(getattr(core, name), type)),
     *ESTIMATORS.values(),
-    *(ClusterNetworks, CohortNetworks, PopulationNetworks, Metagenes),
+    *(ClusterNetworks, CohortNetworks, PopulationNetworks, Metagenes, Subtypes),
     *(Basis, DenseArchetypes, Design, EdgeIntervals, Familiarity, Features, LowRankArchetypes, Member),
     *(Subspace, Surface, losses.without_diagonal, losses.symmetric_without_diagonal),
 )

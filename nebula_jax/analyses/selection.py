@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from ctxnet.cohort.association import fisher_combination, log_p_value, log_rank_log_p_value
+from ctxnet.cohort.association import fisher_combination, log_p_value
 from ctxnet.cohort.checks import some
-from ctxnet.cohort.design import as_frame
-from ctxnet.cohort.tables import row_order, sample_names
+from ctxnet.cohort.survival import Survival
+from ctxnet.cohort.tables import annotate
 from nebula_jax.estimators.graph import Graph
 from nebula_jax.estimators.inputs import Inputs
 from nebula_jax.estimators.nebula import Nebula
@@ -32,27 +33,25 @@ class Selection:
     table: pd.DataFrame
 
 
-def _matched(table: Any, name: str, inputs: Inputs) -> pd.DataFrame:
-    """The table in the order of the data. With names, samples that it lacks are missing."""
-    frame = as_frame(table, name)
-    if sample_names(table) is None or inputs.samples is None:
-        return frame.iloc[row_order(None, len(frame), None, inputs.n, f"The data and {name}")]
-    if not inputs.samples.isin(frame.index).any():
-        raise ValueError(f"{name} has none of the data's samples, such as {some(inputs.samples[:2])}.")
-    return frame.reindex(inputs.samples)
+def paper_grid(first: str, second: str) -> dict[str, list[Any]]:
+    """The 216 settings of Zhao et al. 2021, for two modalities of these names."""
+    sizes, links = [10.0, 100.0, 1000.0], (first, second, (first, second))
+    return {
+        "concentration": sizes,
+        "sparsity": [dict(zip((first, second), etas)) for etas in product(sizes, repeat=2)],
+        "smoothness": [dict(zip(links, nus)) for nus in product([1.0, 10.0], repeat=3)],
+    }
 
 
 def _criterion(inputs: Inputs, annotations: Any, survival: Any, score: Any) -> Callable[[np.ndarray], float]:
     if sum(choice is not None for choice in (annotations, survival, score)) != 1:
         raise ValueError("Give exactly one of annotations, survival and score.")
     if annotations is not None:
-        columns = [column for _, column in _matched(annotations, "annotations", inputs).items()]
+        columns = [column for _, column in annotate(annotations, "annotations", inputs.samples, inputs.n).items()]
         return lambda labels: -fisher_combination([log_p_value(labels, column) for column in columns])
     if survival is not None:
-        values = _matched(survival, "survival", inputs).to_numpy(float).T
-        if len(values) != 2 or not np.isin(np.nan_to_num(values[1]), (0, 1)).all():
-            raise ValueError("survival must have two columns: times, then events as 1 or 0.")
-        return lambda labels: -log_rank_log_p_value(labels, *values)
+        outcomes = Survival.of(survival, inputs.samples, inputs.n)
+        return lambda labels: -outcomes.log_rank_log_p_value(labels)
     return score
 
 

@@ -5,23 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_between, check_count, random_generator
-from ctxnet.cohort.tables import Table
+from ctxnet.cohort.tables import take_rows
 from nebula_jax.estimators.inputs import Inputs
 from nebula_jax.estimators.nebula import Nebula
-
-
-def _take(table: Any, rows: np.ndarray) -> Any:
-    if isinstance(table, Table):
-        return table.rows(rows)
-    if isinstance(table, pd.DataFrame):
-        return table.iloc[rows]
-    return sparse.csr_array(table)[rows] if sparse.issparse(table) else np.asarray(table)[rows]
 
 
 def _subsample(inputs: Inputs, kept: np.ndarray) -> tuple[Mapping[str, Any], dict[str, Any], np.ndarray]:
@@ -29,14 +20,14 @@ def _subsample(inputs: Inputs, kept: np.ndarray) -> tuple[Mapping[str, Any], dic
     tables, order = {}, []
     for name, table in inputs.tables.items():
         places = np.arange(inputs.n) if (rows := inputs.rows[name]) is None else rows
-        tables[name] = _take(table, np.flatnonzero(kept[places]))
+        tables[name] = take_rows(table, np.flatnonzero(kept[places]))
         order.append(places[kept[places]])
     samples = pd.unique(np.concatenate(order))
     sizes = {name: sizes[samples] for name, sizes in inputs.sizes.items() if sizes is not None}
     return (
         tables,
         {
-            "covariates": None if inputs.covariates is None else _take(inputs.covariates, samples),
+            "covariates": None if inputs.covariates is None else take_rows(inputs.covariates, samples),
             "size_factors": sizes,
         },
         samples,

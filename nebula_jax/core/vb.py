@@ -28,12 +28,14 @@ class Settings(NamedTuple):
         least_gain: or once an iteration raises the ELBO by less than this.
         max_sweeps: of the Ising prior's mean field in one iteration.
         min_iterations: before either counts. With one cluster no probability moves while factors are learned.
+        keep_empty: whether clusters without samples stay so. Otherwise single outliers can open them.
     """
 
     tolerance: chex.Numeric = 1e-4
     least_gain: chex.Numeric = -jnp.inf
     max_sweeps: chex.Numeric = 100
     min_iterations: chex.Numeric = 4
+    keep_empty: chex.Numeric = False
 
 
 class State(NamedTuple):
@@ -141,6 +143,8 @@ def step(state: State, data: Sequence[Data], prior: Prior, settings: Settings) -
     """One iteration: sticks, parameters, selection, then responsibilities."""
     new, evidence = update_parameters(update_sticks(state, prior), data)
     new, log_joint = expected_log_joint(update_selection(new, evidence, prior, settings), data)
+    closed = jnp.logical_and(settings.keep_empty, state.responsibilities.sum(0) == 0)
+    log_joint = jnp.where(closed, -jnp.inf, log_joint)
     responsibilities = jax.nn.softmax(log_joint) * included(data)[:, None]
     bound = jnp.sum(jax.nn.logsumexp(log_joint, axis=1) * included(data)) + _shared_terms(new, prior)
     pairs = zip((responsibilities, *new.selection), (state.responsibilities, *state.selection))

@@ -8,11 +8,14 @@ from typing import Any
 import pandas as pd
 
 from ctxnet.cohort.design import as_text
+from ctxnet.cohort.files import open_text
 
 
 def _read_gmt(path: Path) -> dict[str, list[str]]:
     sets: dict[str, list[str]] = {}
-    for line in path.read_text(encoding="utf-8-sig").splitlines():
+    with open_text(path) as file:
+        lines = file.read().splitlines()
+    for line in lines:
         name, *cells = (cell.strip().strip('"') for cell in line.split("\t"))
         if genes := [gene for gene in cells[1:] if gene]:
             sets.setdefault(name, []).extend(genes)

@@ -77,8 +77,8 @@ class _NumberedEdges:
         wrong = (positions >= widths[np.minimum(modalities, len(widths) - 1)]).any(1)
         if wrong.any():
             raise ValueError(
-                f"Row {wrong.argmax() + 1} of the edge table, {self.table[wrong.argmax()].tolist()}, points past the "
-                f"data, whose modalities have {widths[:-1].tolist()} features."
+                f"Row {wrong.argmax() + 1} of the edge table, {self.table[wrong.argmax()].tolist()}, points past "
+                f"the data, whose modalities have {widths[:-1].tolist()} features."
             )
         return _Found(np.array(list(features.starts.values()))[modalities] + positions)
 

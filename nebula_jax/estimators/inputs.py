@@ -54,6 +54,21 @@ class Inputs:
         values = self.tables[name].values if isinstance(self.tables[name], Table) else self.tables[name]
         return values.nnz if sparse.issparse(values) else int(np.prod(np.shape(values)))
 
+    def empty_samples(self) -> Any:
+        """The names or positions of samples that no modality has a value for."""
+        empty = np.ones(self.n, bool)
+        for name, table in self.tables.items():
+            values = table.values if isinstance(table, Table) else table
+            rows = np.arange(self.n) if (placed := self.rows[name]) is None else placed
+            if not sparse.issparse(values):
+                cells = (
+                    values if isinstance(values, pd.DataFrame) else pd.DataFrame(np.asarray(values), copy=False)
+                )
+                doubtful = np.flatnonzero(cells.iloc[:, 0].isna())
+                rows = np.delete(rows, doubtful[cells.iloc[doubtful].isna().all(axis=1)])
+            empty[rows] = False
+        return np.flatnonzero(empty) if self.samples is None else self.samples[empty]
+
     def fit_design(self) -> Design | None:
         """The design of the covariates, if there are any."""
         if self.covariates is None:

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from ctxnet.cohort.checkpoints import Checkpoints
-from ctxnet.cohort.checks import check_between, check_choice, check_count, check_memory, random_generator
+from ctxnet.cohort.checks import check_between, check_choice, check_count, check_memory, random_generator, some
 from ctxnet.cohort.devices import stack
 from ctxnet.cohort.progress import progress_bar
 from nebula_jax.core import Family, Prior, gibbs, vb
@@ -171,6 +171,8 @@ class Nebula(Clusters):
         ]
         if inputs.n < 2:
             raise ValueError(f"Clustering needs at least 2 samples; got {inputs.n} sample.")
+        if len(empty := inputs.empty_samples()):
+            raise ValueError(f"No modality has a value for the samples {some(empty)}. Drop them.")
         self.likelihoods_ = {modality.name: modality.likelihood for modality in self.modalities_}
         self.samples_, self.design_, self.graph_ = inputs.samples, inputs.fit_design(), graph or Graph()
         self.n_features_in_ = sum(len(modality.features) for modality in self.modalities_)
@@ -216,7 +218,7 @@ class Nebula(Clusters):
         prior = jax.device_put(self._prior(self.concentration, self.sparsity, self.smoothness))
         # The published fit takes selection to its fixed point in every iteration; a search cannot afford to.
         least_gain = -np.inf if self.elbo_tol is None else self.elbo_tol * inputs.n
-        settings = vb.Settings(self.tol, least_gain, max_sweeps=100 if self.factorized else 3)
+        settings = vb.Settings(self.tol, least_gain, 100 if self.factorized else 3, keep_empty=self._searches())
         return Problem(
             families, data, prior, settings, self.max_clusters, self.max_iter, self.factorized, embedding
         )

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from ctxnet.cohort.checkpoints import Checkpoints
 from ctxnet.cohort.devices import stack
-from nebula_jax.core import AdjustedCategorical, Data, FactorGaussian, Family, Observations, Prior, vb
+from nebula_jax.core import Data, FactorGaussian, Family, Observations, Prior, vb
 from nebula_jax.core.components import noise_edge
 from nebula_jax.estimators.embedding import Embedding, components
 
@@ -49,7 +49,9 @@ def prepare(family: Family, observations: Observations, in_place: bool = False) 
     if not (in_place and isinstance(values, jax.Array) and values.nbytes > _LARGE_BYTES):
         return _prepare(family, observations)
     baseline = jax.block_until_ready(_baseline(family, observations))
-    return Data(_statistics_in_place(family, values, observations._replace(values=None)), baseline, observations.observed)
+    return Data(
+        _statistics_in_place(family, values, observations._replace(values=None)), baseline, observations.observed
+    )
 
 
 def _with_room_for_its_factors(family: FactorGaussian, data: Data, p: int) -> FactorGaussian:

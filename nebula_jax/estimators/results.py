@@ -123,7 +123,7 @@ class Clusters(Saveable, ClusterMixin, BaseEstimator):
             if self.snapshots_:
                 r_hats = self.diagnostics_["r_hat"]
                 message = (
-                    f"The chains disagree or are still drifting: R-hat is {r_hats.max():.2f} for {r_hats.idxmax()}. "
+                    f"The chains disagree or still drift: R-hat is {r_hats.max():.2f} for {r_hats.idxmax()}. "
                     "Their probabilities are not yet the posterior's. Raise n_warmup and n_draws."
                 )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.cluster import KMeans
 
-GAP = 8.0
+GAP = 5.0
 _ROWS_PER_PIECE = 12
 _SMALLEST_ISLAND = 5
 _DONORS = 1000

@@ -44,7 +44,7 @@ def test_elbo_matches_monte_carlo_from_model_and_guide(kinds, factorized, option
         draws = {name: site["value"] for name, site in trace.items()}
         return log_density(core.model, (state.families, observations, prior, 3), {}, draws)[0] - log_q
 
-    ratios = np.asarray(jax.jit(jax.vmap(log_ratio))(jax.random.split(jax.random.key(0), 4000)))
+    ratios = np.asarray(jax.lax.map(log_ratio, jax.random.split(jax.random.key(0), 4000)))
     error = ratios.std() / np.sqrt(len(ratios))
     assert error < 0.2
     assert abs(ratios.mean() - closed_form) < 4.5 * error

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from nebula_jax.core.matrices import invert
 from nebula_jax.core.observations import Observations, over_rows
 
 _LOG_LINK_STEPS = 25
@@ -40,7 +41,7 @@ def fit_slopes(
         regular = hessians + (ridge + 1e-6 * jnp.einsum("jaa->j", hessians)[:, None, None]) * jnp.eye(
             len(gradient)
         )
-        step = jnp.einsum("jab,bj->aj", jnp.linalg.inv(regular), gradient - ridge * coefficients)
+        step = jnp.einsum("jab,bj->aj", invert(regular)[0], gradient - ridge * coefficients)
         return coefficients + (step if linear else step / jnp.maximum(1, jnp.abs(step).max(0)))
 
     start = jnp.zeros((n_covariates + groups.shape[1], width), groups.dtype)

@@ -16,6 +16,7 @@ from nebula_jax.core.families import factor_draws
 from nebula_jax.core.families import factor_updates as updates
 from nebula_jax.core.families.base import Data, Family, offsets, standard_differences
 from nebula_jax.core.families.gaussian import fit_moments
+from nebula_jax.core.matrices import cholesky, invert
 from nebula_jax.core.observations import Observations
 
 SPARE_COMPONENTS = 10
@@ -146,11 +147,16 @@ class FactorGaussian(Family):
         weights = numpyro.sample("weights", dist.Gamma(shape / 2, rate / 2).to_event(1))
         if self.max_factors:
             covariances = shared.loading_covariances * jnp.asarray(self.noise)[:, None, None]
-            numpyro.sample("loadings", dist.MultivariateNormal(shared.loadings, covariances).to_event(1))
+            numpyro.sample(
+                "loadings", dist.MultivariateNormal(shared.loadings, scale_tril=cholesky(covariances)).to_event(1)
+            )
             scales = shared.precisions / posterior.degrees[:, None, None]
-            numpyro.sample("precisions", dist.Wishart(posterior.degrees, scales).to_event(1))
+            numpyro.sample("precisions", dist.Wishart(posterior.degrees, scale_tril=cholesky(scales)).to_event(1))
             own = local.covariances[assignments, samples % local.covariances.shape[1]] / weights[:, None, None]
-            numpyro.sample("factors", dist.MultivariateNormal(local.means[assignments, samples], own).to_event(1))
+            numpyro.sample(
+                "factors",
+                dist.MultivariateNormal(local.means[assignments, samples], scale_tril=cholesky(own)).to_event(1),
+            )
 
     @jax.default_matmul_precision("highest")
     def init(self, data: Data, responsibilities: jax.Array, factorized: bool) -> tuple[Self, FactorPosterior]:
@@ -221,7 +227,7 @@ class FactorGaussian(Family):
 
         degrees = self.spread_degrees + sums.sizes
         scatter = sums.cluster_scatter + self.spread_degrees * jnp.eye(len(active), dtype=noise.dtype)
-        scales, log_determinants = updates.invert(updates.pad_inactive(scatter / 2, active))
+        scales, log_determinants = invert(updates.pad_inactive(scatter / 2, active))
         shared = shared._replace(
             loadings=loadings,
             loading_covariances=covariances,
@@ -248,7 +254,7 @@ class FactorGaussian(Family):
         variances = jnp.diagonal(shared.loading_covariances, axis1=1, axis2=2)
         squares = jnp.mean(shared.loadings**2 / jnp.asarray(self.noise)[:, None] + variances, axis=0)
         each = jnp.sum(active * (self.relevances * squares - 1 - jnp.log(self.relevances)))
-        loadings = selection.shape[1] * (each - updates.invert(shared.loading_covariances)[1].mean())
+        loadings = selection.shape[1] * (each - invert(shared.loading_covariances)[1].mean())
 
         k, digammas = active.sum(dtype=degrees.dtype), _sum_over_factors(digamma, degrees, active)
         trace = jnp.sum(active * jnp.diagonal(shared.precisions, axis1=1, axis2=2), axis=1)

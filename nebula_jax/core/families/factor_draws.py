@@ -11,6 +11,7 @@ from numpyro import distributions as dist
 from nebula_jax.core import gamma
 from nebula_jax.core.families import factor_updates as updates
 from nebula_jax.core.families.base import Collapsed, Data, Variables
+from nebula_jax.core.matrices import cholesky, invert
 
 if TYPE_CHECKING:
     from nebula_jax.core.families.factor import FactorGaussian
@@ -39,7 +40,7 @@ def collapse(family: "FactorGaussian", data: Data, variables: Variables, members
         sums, _loadings(variables), _noise(family, variables), family.shift_variance
     )
     degrees = prior + sums.sizes
-    scales, log_determinants = updates.invert(sums.cluster_scatter + prior * jnp.eye(k, dtype=members.dtype))
+    scales, log_determinants = invert(sums.cluster_scatter + prior * jnp.eye(k, dtype=members.dtype))
     common = multigammaln(degrees / 2, k) - degrees / 2 * log_determinants if k else jnp.zeros_like(degrees)
     return Collapsed(evidence, common, (*shifts, degrees, scales))
 
@@ -58,14 +59,16 @@ def draw_parameters(
     spreads = jnp.sqrt(jnp.where(selected, variances, family.shift_variance))
     drawn = {"shifts": numpyro.sample("shifts", dist.Normal(selected * means, spreads).to_event(2))}
     if k := family.max_factors:
-        drawn["precisions"] = numpyro.sample("precisions", dist.Wishart(degrees, scales).to_event(1))
+        drawn["precisions"] = numpyro.sample(
+            "precisions", dist.Wishart(degrees, scale_tril=cholesky(scales)).to_event(1)
+        )
         means, covariances, _ = updates.loadings_given(
             _moments(data, variables, members),
             selected * drawn["shifts"],
             jnp.broadcast_to(family.relevances, k),
             jnp.ones(k, bool),
         )
-        roots = jnp.linalg.cholesky(covariances) * jnp.sqrt(_noise(family, variables))[:, None, None]
+        roots = cholesky(covariances) * jnp.sqrt(_noise(family, variables))[:, None, None]
         drawn["loadings"] = numpyro.sample(
             "loadings", dist.MultivariateNormal(means, scale_tril=roots).to_event(1)
         )
@@ -80,9 +83,7 @@ def log_likelihoods(
     shifts, k = selected * variables["shifts"], family.max_factors
     certain = jnp.zeros((1, k, k), shifts.dtype)
     precisions = variables.get("precisions", certain)
-    shared = updates.Globals(
-        shifts, shifts**2, _loadings(variables), certain, precisions, updates.invert(precisions)[1]
-    )
+    shared = updates.Globals(shifts, shifts**2, _loadings(variables), certain, precisions, invert(precisions)[1])
     return updates.log_densities(data, shared, _noise(family, variables), jnp.ones(k, bool), family.tail_degrees)
 
 
@@ -99,10 +100,10 @@ def draw_locals(
     drawn = {"weights": numpyro.sample("weights", gamma.Gamma(shape / 2, rate / 2).to_event(1))}
     if family.max_factors:
         if updates.has_gaps(data.observed):
-            roots = jnp.linalg.cholesky(local.covariances[assignments, samples])
+            roots = cholesky(local.covariances[assignments, samples])
         else:
-            both = jnp.stack([updates.invert(variables["precisions"])[0], local.covariances[:, 0]])
-            roots = jnp.linalg.cholesky(both)[present.astype(int), assignments]
+            both = jnp.stack([invert(variables["precisions"])[0], local.covariances[:, 0]])
+            roots = cholesky(both)[present.astype(int), assignments]
         means, roots = (
             local.means[assignments, samples] * present[:, None],
             roots / drawn["weights"][:, None, None] ** 0.5,

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import betaln
 
 from nebula_jax.core.families.base import Data
+from nebula_jax.core.matrices import invert
 
 
 class Locals(NamedTuple):
@@ -65,14 +66,6 @@ def presence(observed: jax.Array) -> jax.Array:
 def pad_inactive(matrices: jax.Array, active: jax.Array) -> jax.Array:
     """(..., K, K) matrices with the identity in the rows and columns of unused factors."""
     return jnp.where(active & active[:, None], matrices, jnp.eye(len(active), dtype=matrices.dtype))
-
-
-def invert(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The inverses of positive definite matrices, and the log-determinants of the originals."""
-    roots = jnp.linalg.cholesky(matrices)
-    identity = jnp.broadcast_to(jnp.eye(roots.shape[-1], dtype=roots.dtype), roots.shape)
-    inverse_roots = jax.scipy.linalg.solve_triangular(roots, identity, lower=True)
-    return inverse_roots.mT @ inverse_roots, 2 * jnp.log(jnp.diagonal(roots, axis1=-2, axis2=-1)).sum(-1)
 
 
 def moments(data: Data, responsibilities: jax.Array, sample_weights: jax.Array, local: Locals) -> Moments:

@@ -1,0 +1,112 @@
+"""Where the table is in a text file, and how it is written."""
+
+import csv
+import re
+from collections import Counter
+from typing import NamedTuple, TextIO
+
+from ctxnet.cohort.reading.cells import NUMBER
+
+MOST_COLUMNS = 2_000_000
+_LONGEST_LINE = 2**27
+_SEPARATORS = "\t;,| "
+_LINES_SNIFFED = 50
+_CHARACTERS_SNIFFED = 2**20
+_CELLS_SNIFFED = 200
+_COMMENTS = ("#", "!", '"#', '"!')
+_QUOTED = re.compile(r'"[^"]*"')
+_DECIMAL = re.compile(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+class Layout(NamedTuple):
+    """`first_rows` is the text after the header that had to be read to find all this."""
+
+    separator: str
+    decimal: str
+    names: list[str]
+    first_rows: str
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """The cells of one line, without stray spaces."""
+    cells = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        if '"' in line
+        else line.split(separator)
+    )
+    return [cell.strip() for cell in cells]
+
+
+def is_note(line: str) -> bool:
+    """Whether a line is a comment, or holds only separators and spaces."""
+    return line.startswith(_COMMENTS) or not line.strip(_SEPARATORS + '"\n')
+
+
+def _head(stream: TextIO, name: str) -> list[str]:
+    lines: list[str] = []
+    count = size = 0
+    while count < _LINES_SNIFFED and (count < 8 or size < _CHARACTERS_SNIFFED):
+        if not (line := stream.readline(_LONGEST_LINE)):
+            break
+        if len(line) == _LONGEST_LINE or max(map(line.count, "\t;,")) >= MOST_COLUMNS:
+            raise ValueError(f"{name} has a line of over {MOST_COLUMNS:,} columns or 128 MB, which is the limit.")
+        lines.append(line)
+        count, size = count + (not is_note(line)), size + len(line)
+    return lines
+
+
+def _separator(rows: list[str], name: str) -> tuple[str, int]:
+    """The character on whose count most lines agree, and the usual number of cells."""
+    bare, votes = [_QUOTED.sub("", row) for row in rows], {}
+    for separator in _SEPARATORS:
+        counts = Counter(row.count(separator) for row in bare)
+        count, agreeing = max(counts.items(), key=lambda pair: pair[::-1], default=(0, 0))
+        # R's header is one cell short. Commas and spaces also occur inside cells, so ties go to the others.
+        if count and not (separator == " " and votes):
+            votes[separator, count + 1] = agreeing + min(counts[count - 1], 1)
+    if not votes:
+        raise ValueError(f"{name} is not a table: it needs columns between commas, tabs or semicolons.")
+    return max(votes, key=votes.__getitem__)
+
+
+def _decimal(rows: list[list[str]], separator: str, name: str) -> str:
+    decimals = [match for row in rows for cell in row[1:_CELLS_SNIFFED] if (match := _DECIMAL.fullmatch(cell))]
+    if {match[1] for match in decimals} != {","}:
+        return "."
+    if separator != ";" and all(_THOUSANDS.fullmatch(match[0]) for match in decimals):
+        raise ValueError(
+            f"In {name}, {decimals[0][0]!r} could have a decimal comma or a thousands separator. "
+            "Save the numbers without separators and with decimal points."
+        )
+    return ","
+
+
+def find_layout(stream: TextIO, name: str) -> Layout:
+    """Read past any titles and comments, and the header."""
+    lines = _head(stream, name)
+    numbers = [number for number, line in enumerate(lines) if not is_note(line)]
+    separator, width = _separator([lines[number] for number in numbers], name)
+    rows = {number: split_cells(lines[number], separator) for number in numbers}
+    used = max(sum(map(bool, row[1:])) for row in rows.values())
+
+    def could_be_header(row: list[str]) -> bool:
+        """A title that a spreadsheet has padded fills at most one cell beside the first."""
+        return len(row) >= width - 1 and sum(map(bool, row[len(row) >= width :])) >= min(used, max(2, used // 2))
+
+    def has_numbers(row: list[str]) -> bool:
+        return any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row[1:_CELLS_SNIFFED])
+
+    at = next((number for number, row in rows.items() if could_be_header(row)), numbers[0])
+    header, above = rows[at], split_cells(lines[at - 1].lstrip("# "), separator)
+    if at and has_numbers(header) and len(above) == width and all(above[1:]) and not has_numbers(above):
+        at, header = at - 1, above  # as NumPy writes it, behind a #
+    later = [row for number, row in rows.items() if number > at]
+    if not later:
+        raise ValueError(f"{name} has no rows of data.")
+    named = [cell for cell in header[1:_CELLS_SNIFFED] if cell]
+    repeats_numbers = len(set(named)) < len(named) and all(map(str.isdigit, named))
+    if repeats_numbers or any(map(_DECIMAL.fullmatch, named)):
+        raise ValueError(f"{name} has no header: line {at + 1} holds values. Add a row that names the columns.")
+    names = [""] * (width - len(header)) + header[:width] + [cell for cell in header[width:] if cell]
+    return Layout(separator, _decimal(later, separator, name), names, "".join(lines[at + 1 :]))
