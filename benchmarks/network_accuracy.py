@@ -1,7 +1,6 @@
 """The accuracy of the default network fit beside the published recipe and every baseline."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,18 +16,6 @@ from ctxnet.estimators.contextualized import ESTIMATORS
 STRONG = {"means": "context", "shrink": True}
 
 
-def baselines(network: str, cohort: Any, n_cohorts: int) -> dict[str, Any]:
-    common = {"network": network, "random_state": 0}
-    return {
-        "population": ctxnet.PopulationNetworks(**common),
-        "clusters": ctxnet.ClusterNetworks(n_cohorts, **common),
-        "cohorts": ctxnet.CohortNetworks(cohort, **common),
-        "our means, one network": ctxnet.PopulationNetworks(**common, **STRONG),
-        "cohorts, shrunk": ctxnet.CohortNetworks(cohort, shrink=True, **common),
-        "our means, cohorts shrunk": ctxnet.CohortNetworks(cohort, **common, **STRONG),
-    }
-
-
 def simulation() -> None:
     errors, coverage = [], []
     for seed in range(5):
@@ -38,7 +25,7 @@ def simulation() -> None:
         C, truth = context[N_TRAIN:], -precisions[N_TRAIN:]
         found = {
             name: model.fit(context[:N_TRAIN], expression[:N_TRAIN]).predict_partial_correlations(C)
-            for name, model in (models | baselines("markov", list(range(25)), 25)).items()
+            for name, model in (models | ctxnet.baselines("markov", list(range(25)), 25)).items()
         }
         found["LIONESS"] = ctxnet.lioness(expression[:N_TRAIN], expression[N_TRAIN:], kind="partial")
         errors.append({name: network_error(networks, truth) for name, networks in found.items()})
@@ -58,7 +45,7 @@ def tumours() -> None:
         models = {"default": kind(random_state=0), "published": kind.paper(random_state=0)}
         errors[network] = {
             name: -model.fit(C[train], X[train]).score(C[~train], X[~train])
-            for name, model in (models | baselines(network, "cancer_type", 26)).items()
+            for name, model in (models | ctxnet.baselines(network, "cancer_type", 26)).items()
         }
         gains = ctxnet.split_gain(models["default"], C[train], X[train], C[~train], X[~train])
         show(f"Where the default {network} fit's gain comes from:", gains)
@@ -73,7 +60,7 @@ def hard() -> None:
             cohort = varied_cohort(seed, **settings | {"n": n + 3000})
             C, X = as_context(cohort), cohort.expression
             for network, kind in ESTIMATORS.items():
-                models = {"default": kind(random_state=seed)} | baselines(network, "disease", 5)
+                models = {"default": kind(random_state=seed)} | ctxnet.baselines(network, "disease", 5)
                 default, *others = (-model.fit(C[:n], X[:n]).score(C[n:], X[n:]) for model in models.values())
                 rows.append({"cohort": name, "network": network, "ratio": default / min(others)})
     table = pd.DataFrame(rows).pivot_table("ratio", "cohort", "network", ["mean", "max"], sort=False)

@@ -1,5 +1,9 @@
+from . import plots as plots
+from . import tl as tl
+from .analyses.gain import baselines as baselines
 from .analyses.gain import split_gain as split_gain
 from .analyses.lioness import lioness as lioness
+from .analyses.report import write_report as write_report
 from .analyses.rewiring import RewiringResult as RewiringResult
 from .analyses.rewiring import rewiring_test as rewiring_test
 from .analyses.subtypes import subtype_edges as subtype_edges

@@ -1,3 +1,6 @@
+from . import plots as plots
+from . import tl as tl
+from .analyses.report import write_report as write_report
 from .analyses.selection import Selection as Selection
 from .analyses.selection import paper_grid as paper_grid
 from .analyses.selection import select as select

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctxnet.estimators.baselines import PopulationNetworks
+from ctxnet.estimators.baselines import ClusterNetworks, CohortNetworks, PopulationNetworks
 from ctxnet.estimators.interface import NetworkEstimator
 
 
@@ -33,3 +33,23 @@ def split_gain(model: NetworkEstimator, C_train: Any, X_train: Any, C_test: Any,
     gains = -by_sample.diff(axis=1)
     table = pd.DataFrame({"mse": by_sample.mean(), "gain": gains.mean(), "standard_error": gains.sem()})
     return table.assign(share=table["gain"] / table["gain"].sum())
+
+
+def baselines(network: str = "markov", cohort: Any = None, n_clusters: int = 25) -> dict[str, NetworkEstimator]:
+    """The paper's baselines and our stronger ones, unfitted. `cohort` is the column of C that names diseases."""
+    common: dict[str, Any] = {"network": network, "random_state": 0}
+    found = {
+        "population": PopulationNetworks(**common),
+        "context clusters": ClusterNetworks(n_clusters, **common),
+        "context's means, one network": PopulationNetworks(**common, means="context", shrink=True),
+    }
+    return (
+        found
+        if cohort is None
+        else found
+        | {
+            "cohorts": CohortNetworks(cohort, **common),
+            "cohorts, shrunk": CohortNetworks(cohort, **common, shrink=True),
+            "context's means, cohorts shrunk": CohortNetworks(cohort, **common, means="context", shrink=True),
+        }
+    )

@@ -13,7 +13,7 @@ from ctxnet.estimators.resampling import hold_out
 from ctxnet.statistics.rewiring import PRODUCTS, Functions, column_p_values, context_functions, edge_p_values, half
 
 _MOST_EDGES = 20_000
-_FEWEST_GROUPS = 40
+FEWEST_GROUPS = 40
 _DRIVER_RATE = 0.01
 
 
@@ -69,9 +69,9 @@ def rewiring_test(
     check_choice("kind", kind, ["partial", "marginal"])
     data, rng = training_data(C, X, groups=groups), random_generator(random_state)
     (n, p), cohort = data.x.shape, data.cohort
-    if cohort.groups.max() + 1 < _FEWEST_GROUPS:
+    if cohort.groups.max() + 1 < FEWEST_GROUPS:
         raise ValueError(
-            f"The test needs at least {_FEWEST_GROUPS} independent samples; got {cohort.groups.max() + 1}."
+            f"The test needs at least {FEWEST_GROUPS} independent samples; got {cohort.groups.max() + 1}."
         )
     n_edges = p * (p - 1) // 2
     if n_edges > _MOST_EDGES:

@@ -1,5 +1,6 @@
 """Annotations as users bring them (numbers, strings, gaps) turned into a numeric design matrix."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from ctxnet.cohort.tables import as_table, check_unique, column_order
 
 _FEW_LEVELS = 20
 _MOST_LEVELS = 2000
+_IDENTIFIER = r"(?i)(^|[\W_]|patient|sample|subject|case|donor)(id|barcode)$"
 
 
 def as_frame(annotations: Any, name: str) -> pd.DataFrame:
@@ -86,6 +88,15 @@ class Design:
     @classmethod
     def fit(cls, frame: pd.DataFrame, name: str, named: bool) -> "Design":
         """Learn levels, means and scales. `name` is what messages call the table."""
+        for label, column in frame.items():
+            if (
+                re.search(_IDENTIFIER, str(label))
+                and is_numeric(column)
+                and column.nunique() > max(_FEW_LEVELS, len(column) / 2)
+            ):
+                raise ValueError(
+                    f"Column {label!r} of {name} looks like an identifier. Drop it, or rename it if it is not."
+                )
         levels = [None if is_numeric(column) else _levels(column, name) for _, column in frame.items()]
         known = (name, frame.columns, named, levels, frame.isna().any().to_numpy())
         raw = np.ma.masked_invalid(cls(*known, np.empty(0), np.empty(0))._expand(frame))

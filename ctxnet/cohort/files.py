@@ -34,3 +34,11 @@ def staged(folder: Path) -> Iterator[Path]:
                 os.fsync(file)
         for path in paths:
             path.replace(folder / path.name)
+
+
+def check_new(path: Path, overwrite: bool) -> None:
+    """Raise unless a file can be written here without replacing another unasked."""
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists. Choose another path, or ask to overwrite it.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent}.")

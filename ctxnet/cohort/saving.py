@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ctxnet.cohort.files import staged
+from ctxnet.cohort.files import check_new, staged
 
 FORMAT_VERSION = 1
 _MANIFEST = "model.json"
@@ -134,11 +134,7 @@ class Saveable:
         The file holds the training samples' names and results, and for Nebula their latent factors.
         """
         check_is_fitted(self)
-        path = Path(path)
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists. Choose another path, or pass overwrite=True.")
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"There is no folder {path.parent}.")
+        check_new(path := Path(path), overwrite)
         with staged(path.parent) as staging, zipfile.ZipFile(staging / path.name, "w") as archive:
             manifest = {"package": self._package, "version": FORMAT_VERSION, "model": _encode(self, archive)}
             archive.writestr(_MANIFEST, json.dumps(manifest), zipfile.ZIP_DEFLATED)

@@ -213,3 +213,20 @@ def annotate(annotations: Any, name: str, samples: pd.Index | None, n_samples: i
     if not samples.isin(names).any():
         raise ValueError(no_overlap({"the data": samples, name: names}))
     return frame.reindex(samples)
+
+
+def dense_frame(table: Any) -> pd.DataFrame:
+    """A table that the reader gave, as a DataFrame."""
+    return table.frame() if isinstance(table, Table) else table
+
+
+def layer_table(adata: Any, layer: str | None) -> Table:
+    """An AnnData's `X`, or one of its layers."""
+    if layer is not None and layer not in adata.layers:
+        raise ValueError(f"There is no layer {layer!r}; the layers are {some(adata.layers)}.")
+    check_unique(adata.var_names, "feature", "The AnnData")
+    return Table(
+        as_table(adata.X if layer is None else adata.layers[layer], "The AnnData").values,
+        adata.obs_names,
+        adata.var_names,
+    )

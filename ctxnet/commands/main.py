@@ -2,41 +2,58 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
-from ctxnet.cohort.command import add_fit_command, run
-
-_EXAMPLES = """\
-Tables have a header, and sample names in their first column. They are joined by those names.
-
-examples:
-  ctxnet fit --context clinical.csv --expression genes.csv --out results
-  ctxnet fit --context clinical.csv --expression genes.csv --split split.csv --paper --bootstraps 30 --out paper
-"""
+from ctxnet.cohort.command import Command
 
 
-def _fit(arguments: argparse.Namespace) -> None:
-    from ctxnet.commands.fit import fit
-
-    fit(arguments)
+def _add_cohort(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--context", nargs="+", required=True, metavar="FILE", help="numbers or categories per sample")
+    add("--expression", required=True, metavar="FILE", help="genes per sample, on a log or similar scale")
+    add(
+        "--drop", nargs="+", default=[], metavar="COLUMN", help="context columns to leave out, such as identifiers"
+    )
+    add("--groups", metavar="COLUMN", help="the context column, such as patient, whose samples stay together")
+    add("--metagenes", type=int, metavar="N", help="reduce the genes to N principal components")
+    add("--log", action="store_true", help="take log(x + 1) of the expression first")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
-    parser = argparse.ArgumentParser(prog="ctxnet", description="A gene network for every sample.")
-    fit = add_fit_command(parser, "fit networks that depend on each sample's context", _EXAMPLES)
-    fit.add_argument("--context", type=Path, required=True, metavar="CSV", help="numbers or categories per sample")
-    fit.add_argument("--expression", type=Path, required=True, metavar="CSV", help="samples by genes")
+    command = Command("ctxnet", "A gene network for every sample.", "ctxnet.commands.actions")
+    cohort = "--context clinical.csv --expression genes.tsv.gz"
+    fit = command.add(
+        "fit",
+        "fit networks that depend on each sample's context",
+        f"{cohort} --out results",
+        f"{cohort} --split split.csv --paper --bootstraps 30 --out paper",
+        "--context cells.h5ad#obs --expression cells.h5ad --log --metagenes 50 --out cells",
+    )
+    _add_cohort(fit)
     fit.add_argument(
         "--network", choices=["markov", "neighborhood", "correlation"], default="markov", type=str.lower
     )
-    fit.add_argument(
-        "--split", type=Path, metavar="CSV", help="'train' or 'test' per sample; by default all train"
-    )
-    fit.add_argument(
-        "--groups", metavar="COLUMN", help="the context column, such as patient, whose samples stay together"
-    )
+    fit.add_argument("--split", metavar="FILE", help="'train' or 'test' per sample; by default all train")
+    fit.add_argument("--paper", action="store_true", help="use the published settings instead of the defaults")
     fit.add_argument("--bootstraps", type=int, default=1, metavar="N", help="average N fits to resampled rows")
-    fit.add_argument("--per-sample", action="store_true", help="also write every edge of every sample")
-    fit.set_defaults(action=_fit)
-    return run(parser, argv)
+
+    predict = command.add("predict", "give new samples their networks", "results --context new.csv --out new")
+    predict.add_argument("--context", nargs="+", required=True, metavar="FILE", help="with the columns of the fit")
+    predict.add_argument("--expression", metavar="FILE", help="to measure each sample's error too")
+    for parser in (fit, predict):
+        parser.add_argument("--per-sample", action="store_true", help="also write every edge of every sample")
+
+    test = command.add(
+        "test", "test whether context rewires the network", f"{cohort} --adjust-for batch --out test"
+    )
+    _add_cohort(test)
+    test.add_argument(
+        "--kind", choices=["partial", "marginal"], default="partial", help="which correlations edges are"
+    )
+    test.add_argument(
+        "--adjust-for", nargs="+", metavar="COLUMN", help="columns that may rewire it under the null"
+    )
+
+    report = command.add_report("results --by cancer_type --survival survival.csv")
+    report.add_argument("--by", metavar="COLUMN", help="the context column that names the disease")
+    return command.run(argv)

@@ -77,7 +77,7 @@ class NetworkEstimator(Saveable, BaseEstimator):
             return values
         return pd.Series(values, samples, name=name) if values.ndim == 1 else pd.DataFrame(values, samples, name)
 
-    def expression(self, C: Any, X: Any) -> np.ndarray:
+    def expression(self, C: Any, X: Any, allow_empty: bool = False) -> np.ndarray:
         """`X` as an (n, p) array, with its rows in the order of `C` and its columns in that of `genes_`."""
         if isinstance(X, pd.DataFrame) and self.genes_named_:
             X = X.loc[:, X.columns.isin(self.genes_)]
@@ -86,7 +86,7 @@ class NetworkEstimator(Saveable, BaseEstimator):
         genes = column_order(table.features, p, self.genes_ if self.genes_named_ else None, len(self.genes_), "X")
         x = table.dense()[row_order(table.samples, n, sample_names(C), np.shape(C)[0], "C and X")][:, genes]
         empty = np.flatnonzero(np.isnan(x).all(1))
-        if len(empty):
+        if len(empty) and not allow_empty:
             raise ValueError(
                 f"X has no value for the samples at positions {some(empty)}, so they cannot be scored."
             )

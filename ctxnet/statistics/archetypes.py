@@ -1,6 +1,6 @@
 """Fitted archetypes, whole or of low rank. Both give standardised networks with a zero diagonal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,10 @@ class DenseArchetypes:
         return np.tensordot(weights, self.networks, 1)
 
     linear = mix
+
+    def among(self, genes: np.ndarray) -> "DenseArchetypes":
+        """The same edges, between the genes at these positions only."""
+        return DenseArchetypes(self.networks[:, genes[:, None], genes])
 
     def predict(self, weights: np.ndarray, z: np.ndarray) -> np.ndarray:
         """`z[s] @ mix(weights)[s]` for (n, p) rows z."""
@@ -52,6 +56,10 @@ class LowRankArchetypes:
 
     def _diagonal(self, weights: np.ndarray) -> np.ndarray:
         return np.maximum(1 + weights @ self._diagonals, _SMALLEST_DIAGONAL)
+
+    def among(self, genes: np.ndarray) -> "LowRankArchetypes":
+        """The same edges, between the genes at these positions only."""
+        return replace(self, shared=self.shared[np.ix_(genes, genes)], loadings=self.loadings[genes])
 
     def linear(self, weights: np.ndarray) -> np.ndarray:
         """The (n, p, p) off-diagonal parameters, before each sample's diagonal is scaled to one."""

@@ -44,7 +44,7 @@ def stability(
     size_factors: Any = None,
     random_state: Any = None,
 ) -> pd.DataFrame:
-    """Refit `model` to subsamples of the data that it was fitted on, and look for each of its clusters.
+    """Refit `model`, by VB, to subsamples of the data that it was fitted on, and look for each of its clusters.
 
     A row for each cluster has its "size", the mean "jaccard" index of its best match in a refit, and
     the share of refits that "recovered" it with an index above 0.75. `attrs["ari"]` holds the adjusted
@@ -54,14 +54,15 @@ def stability(
     check_count("n_resamples", n_resamples)
     check_between("fraction", fraction, 0, 1)
     inputs, rng = Inputs.of(data, covariates, size_factors), random_generator(random_state)
-    if inputs.n != len(model.labels_) or (
-        inputs.samples is not None and not inputs.samples.equals(model.samples_)
-    ):
-        raise ValueError("stability needs the samples that the model was fitted on, in the same order.")
+    inputs.check_fitted_on(model.samples_, len(model.labels_))
     matches, agreements = [], []
     for _ in range(n_resamples):
         tables, extras, samples = _subsample(inputs, rng.permutation(inputs.n) < round(fraction * inputs.n))
-        refit = clone(model).set_params(random_state=rng.integers(2**31)).fit(tables, graph=model.graph_, **extras)
+        refit = (
+            clone(model)
+            .set_params(method="vb", checkpoint=None, random_state=rng.integers(2**31))
+            .fit(tables, graph=model.graph_, **extras)
+        )
         shared = pd.crosstab(model.labels_[samples], refit.labels_)
         unions = shared.sum(axis=1).to_numpy()[:, None] + shared.sum().to_numpy() - shared
         matches.append((shared / unions).max(axis=1))

@@ -2,42 +2,68 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
-from ctxnet.cohort.command import add_fit_command, run
-
-_EXAMPLES = """\
-Tables have a header, and sample names in their first column. They are joined by those names, and a sample
-that one table lacks is clustered by the others.
-
-examples:
-  nebula-jax fit rna=expression.csv dna=mutations.csv --gene-sets pathways.gmt --out results
-  nebula-jax fit expression.csv alterations.csv --graph network.csv --paper --out paper
-"""
+from ctxnet.cohort.command import Command, add_survival
 
 
-def _fit(arguments: argparse.Namespace) -> None:
-    from nebula_jax.commands.fit import fit
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "tables", nargs="+", metavar="[NAME=]FILE", help="one for each modality; samples may lack some"
+    )
+    parser.add_argument("--covariates", metavar="FILE", help="batch or other effects to remove")
 
-    fit(arguments)
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser)
+    add = parser.add_argument
+    add("--covariate-columns", nargs="+", metavar="COLUMN", help="which columns of the covariates; by default all")
+    add("--graph", metavar="FILE", help="pairs of feature names, or the R package's edge table")
+    add("--gene-sets", metavar="GMT", help="sets whose genes tend to be selected together")
+    add("--same-gene", action="store_true", help="link features of the same name across modalities")
+    add("--likelihood", action="append", default=[], metavar="NAME=KIND", help="instead of inferring it")
+    add("--max-clusters", type=int, metavar="N", help="default: 20, or 10 with --paper")
+    add("--paper", action="store_true", help="use the published settings instead of the defaults")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
-    parser = argparse.ArgumentParser(
-        prog="nebula-jax", description="Clusters and their markers, guided by a graph."
+    command = Command(
+        "nebula-jax", "Clusters and their markers, guided by a graph.", "nebula_jax.commands.actions"
     )
-    fit = add_fit_command(parser, "cluster samples and select each cluster's features", _EXAMPLES)
-    fit.add_argument("tables", nargs="+", metavar="[NAME=]CSV", help="samples by features, one for each modality")
+    fit = command.add(
+        "fit",
+        "cluster samples and select each cluster's features",
+        "rna=expression.tsv dna=mutations.maf --gene-sets pathways.gmt --out results",
+        "cells.h5mu --covariates cells.h5mu#obs --covariate-columns batch --out cells",
+        "expression.csv alterations.csv --graph network.csv --paper --method gibbs --out paper",
+    )
+    _add_model(fit)
     fit.add_argument(
-        "--graph", type=Path, metavar="CSV", help="pairs of feature names, or the R package's edge table"
+        "--method", choices=["vb", "gibbs"], default="vb", type=str.lower, help="gibbs samples from VB's answer on"
     )
-    fit.add_argument("--gene-sets", type=Path, metavar="GMT", help="sets whose genes tend to be selected together")
-    fit.add_argument("--same-gene", action="store_true", help="link features of the same name across modalities")
-    fit.add_argument("--covariates", type=Path, metavar="CSV", help="batch or other effects to remove")
-    fit.add_argument(
-        "--likelihood", action="append", default=[], metavar="NAME=KIND", help="instead of inferring it"
+    fit.add_argument("--chains", type=int, dest="n_chains", metavar="N", help="of Gibbs (default: 4)")
+    fit.add_argument("--warmup", type=int, dest="n_warmup", metavar="N", help="sweeps to drop (default: 200)")
+    fit.add_argument("--draws", type=int, dest="n_draws", metavar="N", help="sweeps to keep (default: 500)")
+
+    _add_data(command.add("predict", "assign new samples to clusters", "results rna=new.tsv --out new"))
+
+    select = command.add(
+        "select",
+        "fit a grid of priors, and keep the one that best matches annotations or survival",
+        "rna.csv dna.csv --sparsity 3 10 30 --smoothness 1 10 --annotations purity.csv --out chosen",
+        "rna.csv dna.csv --graph network.csv --paper --survival survival.csv --out paper",
     )
-    fit.add_argument("--max-clusters", type=int, metavar="N", help="default: 20, or 10 with --paper")
-    fit.set_defaults(action=_fit)
-    return run(parser, argv)
+    _add_model(select)
+    for name, symbol in (("concentration", "alpha"), ("sparsity", "eta"), ("smoothness", "nu")):
+        select.add_argument(f"--{name}", type=float, nargs="+", metavar="X", help=f"values of {symbol} to try")
+    select.add_argument(
+        "--annotations", metavar="FILE", help="measurements or categories that clusters should differ in"
+    )
+    add_survival(select)
+
+    report = command.add_report("results --annotations clinical.csv --survival survival.csv")
+    report.add_argument("--annotations", metavar="FILE", help="diseases and other context to show")
+    report.add_argument(
+        "--resamples", type=int, default=3, metavar="N", help="refits that measure stability (default: 3)"
+    )
+    return command.run(argv)

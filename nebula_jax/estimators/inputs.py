@@ -49,6 +49,11 @@ class Inputs:
                 raise ValueError("size_factors must be finite and positive.")
         return cls(tables, samples, n, rows, covariates, sizes)
 
+    def check_fitted_on(self, samples: pd.Index | None, n: int) -> None:
+        """Raise unless these are a model's training samples, in the same order."""
+        if self.n != n or (self.samples is not None and not self.samples.equals(samples)):
+            raise ValueError("This needs the samples that the model was fitted on, in the same order.")
+
     def stored_entries(self, name: str) -> int:
         """How many numbers a modality holds."""
         values = self.tables[name].values if isinstance(self.tables[name], Table) else self.tables[name]

@@ -72,7 +72,8 @@ def join_samples(tables: Mapping[str, Any]) -> tuple[pd.Index | None, int, dict[
     return samples, len(samples), {name: samples.get_indexer(index) for name, index in named.items()}
 
 
-def _has_words(table: Any) -> bool:
+def has_categories(table: Any) -> bool:
+    """Whether every column holds words."""
     if not isinstance(table, pd.DataFrame):
         return False
     return not any(dtype.kind in "biuf" for dtype in table.dtypes) and not any(
@@ -124,7 +125,7 @@ class Modality:
     def fit(cls, name: str, data: Any, likelihood: str | Family | None, as_given: bool) -> "Modality":
         """Infer the likelihood if none is given, and learn categories or depths."""
         kind = None if likelihood is None else likelihoods.likelihood_name(likelihood)
-        if _has_words(data) and kind in (None, "categorical"):
+        if has_categories(data) and kind in (None, "categorical"):
             words = text_names(pd.unique(data.to_numpy(object).ravel())).dropna().unique().sort_values()
             if len(words) <= likelihoods.MOST_CATEGORIES:
                 return cls(name, data.columns, True, "categorical", words)
@@ -173,6 +174,14 @@ class Modality:
             return np.ones(values.shape[0])
         expected = observed @ self.mean_counts if observed.shape[1] > 1 else self.mean_counts.sum()
         return np.maximum(values.sum(1, dtype=float), 1) / np.maximum(expected, 1)
+
+    def columns(self, data: Any, positions: np.ndarray) -> np.ndarray:
+        """Some features as a dense array for showing: categories as codes, and counts as logs at equal depth."""
+        values = self._table(data).values
+        chosen = Table(values[:, positions], None, None).dense()
+        if self.likelihood not in likelihoods.COUNTS:
+            return chosen
+        return np.log1p(chosen / self._sizes(*_without_gaps(values))[:, None])
 
     def observations(
         self, data: Any, rows: np.ndarray | None, covariates: np.ndarray, sizes: np.ndarray | None, dtype: Any

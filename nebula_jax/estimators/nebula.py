@@ -174,6 +174,7 @@ class Nebula(Clusters):
         if len(empty := inputs.empty_samples()):
             raise ValueError(f"No modality has a value for the samples {some(empty)}. Drop them.")
         self.likelihoods_ = {modality.name: modality.likelihood for modality in self.modalities_}
+        self.grid_: pd.DataFrame | None = None
         self.samples_, self.design_, self.graph_ = inputs.samples, inputs.fit_design(), graph or Graph()
         self.n_features_in_ = sum(len(modality.features) for modality in self.modalities_)
         self.memberships_ = self.graph_.memberships(self._features())
@@ -296,7 +297,8 @@ class Nebula(Clusters):
             self.set_params(**grid[winner])._conclude(problem, state, inputs, rng, bar)
         results = {"n_clusters": np.max(labels, axis=1) + 1, "n_iter": iterations, "converged": converged}
         table = pd.DataFrame(grid).assign(**results, score=scores)
-        return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+        self.grid_ = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+        return self.grid_
 
     def _conclude(
         self, problem: Problem, state: vb.State, inputs: Inputs, rng: np.random.Generator, bar: Any

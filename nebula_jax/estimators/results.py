@@ -47,6 +47,7 @@ class Clusters(Saveable, ClusterMixin, BaseEstimator):
         converged_: whether VB met its tolerance, or whether every R-hat is below 1.05.
         reached_max_clusters_: whether every cluster on offer was used.
         unmatched_: the graph's names that no modality has.
+        grid_: the table of the settings that `select` chose this model from, or `None`.
         state_, prior_: the core's `vb.State` and `Prior`.
         draws_, assignments_: with Gibbs, label-free quantities by chain and draw, and the
             (chains, draws, n) partitions. `draws_.to_xarray()` opens in ArviZ.

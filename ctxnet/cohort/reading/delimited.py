@@ -38,8 +38,10 @@ def _parse(chunk: bytes, layout: Layout, types: dict[int, Any], name: str) -> pa
 
     table = csv.read_csv(
         pa.BufferReader(chunk),
-        csv.ReadOptions(False, len(chunk) + 1, column_names=list(map(str, range(len(layout.names))))),
-        csv.ParseOptions(layout.separator, invalid_row_handler=judge),
+        csv.ReadOptions(
+            use_threads=False, block_size=len(chunk) + 1, column_names=list(map(str, range(len(layout.names))))
+        ),
+        csv.ParseOptions(delimiter=layout.separator, invalid_row_handler=judge),
         csv.ConvertOptions(
             column_types={str(position): kind for position, kind in types.items()},
             include_columns=list(map(str, types)),

@@ -1,0 +1,26 @@
+"""Each sample's values of the clusters' top markers, for showing."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nebula_jax.estimators.inputs import Inputs
+from nebula_jax.estimators.nebula import Nebula
+
+
+def marker_values(model: Nebula, data: Any, per_cluster: int) -> pd.DataFrame:
+    """Samples by markers, standardised and cut off at 4 standard deviations. `data` are those of the fit."""
+    inputs = Inputs.of(data, None, None)
+    inputs.check_fitted_on(model.samples_, len(model.labels_))
+    top = model.markers().query(f"rank <= {per_cluster}").drop_duplicates(["modality", "feature"])
+    columns = {}
+    for modality in model.modalities_:
+        chosen = top[top["modality"] == modality.name]
+        values = modality.columns(inputs.tables[modality.name], modality.features.get_indexer(chosen["feature"]))
+        for (number, feature), own in zip(chosen["feature"].items(), values.T):
+            name = f"{feature} ({modality.name})" if len(model.modalities_) > 1 else str(feature)
+            columns[number] = pd.Series(own, inputs.rows[modality.name], name=name).reindex(range(inputs.n))
+    table = pd.concat([pd.DataFrame(index=range(inputs.n)), *(columns[number] for number in top.index)], axis=1)
+    table = ((table - table.mean()) / table.std().replace(0, np.nan)).clip(-4, 4)
+    return table if inputs.samples is None else table.set_axis(inputs.samples)

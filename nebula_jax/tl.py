@@ -1,0 +1,41 @@
+"""Nebula in the manner of `scanpy.tl`."""
+
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+from ctxnet.cohort.tables import is_mudata, layer_table
+from nebula_jax.estimators.graph import Graph
+from nebula_jax.estimators.nebula import Nebula
+
+
+def nebula(
+    data: Any,
+    *,
+    model: Nebula | None = None,
+    graph: Graph | None = None,
+    covariates: list[str] | None = None,
+    layer: str | None = None,
+    key_added: str = "nebula",
+    copy: bool = False,
+) -> Any:
+    """Cluster an AnnData or a MuData with a copy of `model`. `covariates` are columns of `obs`.
+
+    Writes the clusters to `obs[key_added]`, their probabilities to `obsm[key_added]`, each modality's
+    selection probabilities to its `varm[key_added]`, and the marker table to `uns[key_added]`. Returns a
+    changed copy if `copy`, and otherwise `None`.
+    """
+    data = data.copy() if copy else data
+    parts = dict(data.mod) if is_mudata(data) else {"data": data}
+    fitted = Nebula(random_state=0) if model is None else clone(model)
+    tables = {name: layer_table(part, layer) for name, part in parts.items()}
+    fitted.fit(tables, graph=graph, covariates=data.obs[covariates] if covariates else None)
+    order = slice(None) if data.obs_names.equals(fitted.samples_) else fitted.samples_.get_indexer(data.obs_names)
+    data.obs[key_added] = pd.Categorical.from_codes(
+        fitted.labels_[order], list(map(str, range(fitted.n_clusters_)))
+    )
+    data.obsm[key_added], data.uns[key_added] = fitted.responsibilities_[order], fitted.markers()
+    for name, part in parts.items():
+        part.varm[key_added] = fitted.selection_probs_[name].to_numpy()
+    return data if copy else None
