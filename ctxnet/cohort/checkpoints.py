@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from ctxnet.cohort.devices import gather
 from ctxnet.cohort.files import staged
 
 State = TypeVar("State")
@@ -44,10 +46,14 @@ class Checkpoints:
             return cls()
         if not isinstance(estimator.random_state, Integral):
             raise ValueError("checkpoint needs a whole number as random_state, so that a rerun is the same fit.")
-        folder = Path(estimator.checkpoint)
-        folder.mkdir(parents=True, exist_ok=True)
         settings = [pair for pair in estimator.get_params().items() if pair[0] not in _NOT_SETTINGS]
-        return cls(folder, _digest((type(estimator), settings, data)))
+        return cls.at(estimator.checkpoint, (type(estimator), settings, data))
+
+    @classmethod
+    def at(cls, folder: str | PathLike, identity: Any) -> "Checkpoints":
+        """For the run that a pytree of arrays and plain values determines. Hosts must share the folder."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        return cls(Path(folder), _digest(identity))
 
     def run(
         self, job: Any, state: State, advance: Callable[[State], State], finished: Callable[[State], Any]
@@ -56,12 +62,21 @@ class Checkpoints:
         path = self.folder and self.folder / f"{_digest((self.digest, job))}.npz"
         if path and path.exists():
             with np.load(path) as saved:
-                state = jax.tree.unflatten(jax.tree.structure(state), saved.values())
-        saved_at = time.monotonic()
+                state = jax.tree.map(
+                    _placed_like, jax.tree.unflatten(jax.tree.structure(state), saved.values()), state
+                )
+        # Hosts' clocks differ, and they must all gather at the same steps.
+        interval, saved_at = SECONDS_BETWEEN_SAVES * (jax.process_count() == 1), time.monotonic()
         while not finished(state):
             state = advance(state)
-            if path and (finished(state) or time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES):
-                with staged(path.parent) as staging:
-                    np.savez(staging / path.name, *jax.tree.leaves(state))
+            if path and (finished(state) or time.monotonic() - saved_at >= interval):
+                leaves = jax.tree.leaves(gather(state))
+                if jax.process_index() == 0:
+                    with staged(path.parent) as staging:
+                        np.savez(staging / path.name, *leaves)
                 saved_at = time.monotonic()
         return state
+
+
+def _placed_like(saved: np.ndarray, fresh: Any) -> Any:
+    return jax.device_put(saved, fresh.sharding) if isinstance(fresh, jax.Array) and fresh.committed else saved

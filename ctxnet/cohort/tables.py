@@ -230,3 +230,11 @@ def layer_table(adata: Any, layer: str | None) -> Table:
         adata.obs_names,
         adata.var_names,
     )
+
+
+def labelled(values: np.ndarray, like: Any, name: Any = None) -> Any:
+    """Per-sample results with the sample names of `like`, if it has any. `name` labels the column or columns."""
+    samples = sample_names(like)
+    if samples is None:
+        return values
+    return pd.Series(values, samples, name=name) if values.ndim == 1 else pd.DataFrame(values, samples, name)

@@ -1,7 +1,9 @@
 """The pure core: arrays, pytrees and keys in and out, ready for `jit`, `vmap` and `grad`."""
 
+from ctxnet.core import family
+from ctxnet.core.composition import Gappy, JointLoss, Loss
 from ctxnet.core.encoders import AdditiveEncoder, LinearEncoder, MLPEncoder
-from ctxnet.core.losses import correlation_loss, markov_loss, neighborhood_loss
+from ctxnet.core.losses import correlation_loss, cox_loss, markov_loss, neighborhood_loss
 from ctxnet.core.mixing import MixedMatrix, mix, mixing_weights
 from ctxnet.core.model import Contextualized, Params, SampleModel, Samples
 from ctxnet.core.networks import (
@@ -14,7 +16,18 @@ from ctxnet.core.networks import (
     SubspaceModel,
 )
 from ctxnet.core.penalties import Penalties, Shrinkage
-from ctxnet.core.training import Objective, Rows, Settings, Split, Trainer, TrainState, init, run, run_ensemble
+from ctxnet.core.training import (
+    Objective,
+    Rows,
+    Settings,
+    Split,
+    Trainer,
+    TrainState,
+    fit,
+    init,
+    run,
+    run_ensemble,
+)
 
 __all__ = [
     "CORRELATION",
@@ -22,7 +35,10 @@ __all__ = [
     "NEIGHBORHOOD",
     "AdditiveEncoder",
     "Contextualized",
+    "Gappy",
+    "JointLoss",
     "LinearEncoder",
+    "Loss",
     "MLPEncoder",
     "MixedMatrix",
     "NetworkClass",
@@ -41,6 +57,9 @@ __all__ = [
     "TrainState",
     "Trainer",
     "correlation_loss",
+    "cox_loss",
+    "family",
+    "fit",
     "init",
     "markov_loss",
     "mix",

@@ -58,3 +58,15 @@ def correlation_loss(
     """The paper's l_CN: a regression for every ordered pair of genes. Shapes (p, p), (p, p), (p,)."""
     coefficients = without_diagonal(network)
     return penalized_squares(pairwise_errors(coefficients, intercepts, x), coefficients, l1)
+
+
+def cox_loss(
+    risk: jax.Array, log_hazards: jax.Array, time: jax.Array, event: jax.Array, edges: jax.Array
+) -> jax.Array:
+    """One sample's negative log-likelihood under Cox's model, with a stepwise baseline hazard.
+
+    `log_hazards` (B,) hold from each of the ascending (B,) `edges`, the first of which is zero, to the next.
+    As the steps get finer, profiling them out gives Breslow's partial likelihood, which is not one-sample.
+    """
+    exposures = jnp.clip(time - edges, 0, jnp.diff(edges, append=jnp.inf))
+    return exposures @ jnp.exp(log_hazards + risk) - event * (log_hazards[jnp.sum(edges[1:] < time)] + risk)

@@ -38,9 +38,9 @@ class SampleModel(Protocol):
 
 
 class Samples(NamedTuple):
-    """Training data, with samples along the first axis of every array."""
+    """Training data, with samples along the first axis of every array. `context` and `x` may be pytrees."""
 
-    context: jax.Array
+    context: Any
     x: Any
     side_context: jax.Array | None = None
 
@@ -53,6 +53,11 @@ class Params(NamedTuple):
     base: Parameters
     side_slopes: Parameters
     side_intercepts: Parameters
+
+
+def _no_columns(context: Any) -> jax.Array:
+    first = jax.tree.leaves(context)[0]
+    return jnp.zeros((len(first), 0), jnp.result_type(first, float))
 
 
 def with_origin(base: Parameters, origin: Parameters | None) -> Parameters:
@@ -89,7 +94,7 @@ class Contextualized:
     def init(self, key: jax.Array, samples: Samples) -> Params:
         """Small random archetypes and encoder; base and side parameters start at zero."""
         x = jax.tree.map(lambda rows: rows[0], samples.x)
-        dtype = samples.context.dtype
+        dtype = _no_columns(samples.context).dtype
         shapes, side_shapes = self.sample_model.shapes(x), self.sample_model.side_shapes(x)
         encoder_key, *keys = jax.random.split(key, 1 + len(shapes))
 
@@ -99,7 +104,9 @@ class Contextualized:
         encoder: Any = {}
         archetypes = {}
         if self.encoder is not None:
-            encoded, encoder = self.encoder.init_with_output(encoder_key, samples.context[:1])
+            encoded, encoder = self.encoder.init_with_output(
+                encoder_key, jax.tree.map(lambda rows: rows[:1], samples.context)
+            )
             archetypes = {
                 name: _ARCHETYPE_START * jax.random.uniform(key, (encoded.shape[-1], *shape), dtype, -1, 1)
                 for key, (name, shape) in zip(keys, shapes.items())
@@ -108,10 +115,10 @@ class Contextualized:
         base = zeros(shapes) if self.has_base else {}
         return Params(encoder, archetypes, base, zeros(side_shapes, n_side), zeros(side_shapes))
 
-    def weights(self, params: Params, context: jax.Array) -> jax.Array:
+    def weights(self, params: Params, context: Any) -> jax.Array:
         """(n, K) mixing weights of (n, m) contexts."""
         if self.encoder is None:
-            return context[:, :0]
+            return _no_columns(context)
         return mixing_weights(self.encoder.apply(params.encoder, context), self.convex)
 
     def losses(self, params: Params, samples: Samples, penalties: Penalties) -> jax.Array:
@@ -136,7 +143,8 @@ class Contextualized:
             side = jax.tree.map(jnp.add, mix(side_context, params.side_slopes), params.side_intercepts)
             return model.loss(parameters | side, x, penalties.l1)
 
-        return jax.vmap(loss)(weights, samples.x, samples.side_context)
+        side_context = _no_columns(samples.context) if samples.side_context is None else samples.side_context
+        return jax.vmap(loss)(weights, samples.x, side_context)
 
     def penalty(self, params: Params, penalties: Penalties) -> chex.Numeric:
         """The part of the objective that belongs to no sample."""

@@ -39,6 +39,12 @@ class Split(NamedTuple):
     train: Rows
     validation: Rows
 
+    @classmethod
+    def holding_out(cls, held: jax.Array) -> "Split":
+        """From an (n,) mask, which may be traced. Folds of any size then share one compiled program."""
+        numbers, weights = jnp.arange(len(held)), jnp.asarray(held, float)
+        return cls(Rows(numbers, 1 - weights), Rows(numbers, weights))
+
 
 class Settings(NamedTuple):
     """The traced numbers of a fit. Training ends after `patience` epochs without a new best."""
@@ -56,6 +62,7 @@ class Trainer:
         optimizer: makes an Optax optimizer from a learning rate.
         early_stopping: keep the best epoch on the validation rows; otherwise run and keep the last.
         cosine_decay: whether steps shrink to nothing over `max_epochs`.
+        batch_sharding: how each batch is spread over devices, if the samples are.
     """
 
     objective: Objective
@@ -64,6 +71,7 @@ class Trainer:
     optimizer: Callable[[Any], optax.GradientTransformation] = optax.adam
     early_stopping: bool = True
     cosine_decay: bool = False
+    batch_sharding: jax.sharding.NamedSharding | None = None
 
 
 class TrainState(NamedTuple):
@@ -89,6 +97,11 @@ class TrainState(NamedTuple):
     diverged: jax.Array
     done: jax.Array
 
+    @property
+    def validation_loss(self) -> jax.Array:
+        """That of `kept_params`."""
+        return self.validation_losses[self.kept_epoch - 1]
+
 
 def _batches(rows: Rows, size: int) -> Rows:
     """Cut rows into (batches, size), with weights that sum to one."""
@@ -103,6 +116,13 @@ def _batches(rows: Rows, size: int) -> Rows:
 
 def _take(tree: Any, numbers: jax.Array) -> Any:
     return jax.tree.map(lambda rows: rows[numbers], tree)
+
+
+def _losses(trainer: Trainer, params: Any, samples: Any, numbers: jax.Array, settings: Settings) -> jax.Array:
+    batch = _take(samples, numbers)
+    if trainer.batch_sharding is not None:
+        batch = jax.lax.with_sharding_constraint(batch, trainer.batch_sharding)
+    return trainer.objective.losses(params, batch, settings.penalties)
 
 
 @partial(jax.jit, static_argnames="trainer")
@@ -125,7 +145,7 @@ def _train_epoch(trainer: Trainer, state: TrainState, samples: Any, rows: Rows, 
     decay = optax.cosine_decay_schedule(1.0, trainer.max_epochs * n_batches)
 
     def objective(params: Any, batch: Rows) -> tuple[jax.Array, jax.Array]:
-        losses = trainer.objective.losses(params, _take(samples, batch.numbers), settings.penalties)
+        losses = _losses(trainer, params, samples, batch.numbers, settings)
         share = jnp.sum(losses * batch.weights)
         return n_batches * share + trainer.objective.penalty(params, settings.penalties), share
 
@@ -146,12 +166,12 @@ def _train_epoch(trainer: Trainer, state: TrainState, samples: Any, rows: Rows, 
 def _validate(trainer: Trainer, state: TrainState, samples: Any, rows: Rows, settings: Settings) -> TrainState:
     batches = _batches(rows, _VALIDATION_BATCH)
     losses = jax.lax.map(
-        lambda numbers: trainer.objective.losses(state.params, _take(samples, numbers), settings.penalties),
+        lambda numbers: _losses(trainer, state.params, samples, numbers, settings),
         batches.numbers,
     )
     loss, epoch = jnp.sum(losses * batches.weights), state.epoch + 1
     diverged = ~jnp.isfinite(loss + state.train_losses[state.epoch])
-    improved = (state.kept_epoch == 0) | (loss < state.validation_losses[state.kept_epoch - 1])
+    improved = (state.kept_epoch == 0) | (loss < state.validation_loss)
     kept_params, kept_epoch, kept_losses = optax.tree.where(
         improved | (not trainer.early_stopping),
         (state.params, epoch, losses.ravel()[: len(rows.numbers)]),
@@ -192,3 +212,9 @@ def run_ensemble(
     The members share `samples`, and each stops at its own epoch.
     """
     return jax.vmap(partial(run, trainer), (0, None, 0, 0, None))(states, samples, splits, settings, epochs)
+
+
+@partial(jax.jit, static_argnames="trainer")
+def fit(trainer: Trainer, key: jax.Array, samples: Any, split: Split, settings: Settings) -> TrainState:
+    """A whole fit. Every argument but `trainer` can be vmapped over."""
+    return run(trainer, init(trainer, key, samples, split, settings), samples, split, settings, trainer.max_epochs)

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from copy import copy
-from os import PathLike
+from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import numpy as np
-import optax
 from flax import linen as nn
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet import core
-from ctxnet.cohort.checkpoints import Checkpoints
 from ctxnet.cohort.checks import check_between, check_choice, check_count, check_memory, random_generator
 from ctxnet.cohort.design import Design
 from ctxnet.cohort.progress import progress_bar
+from ctxnet.cohort.tables import labelled
 from ctxnet.estimators.candidates import Candidate, candidates
 from ctxnet.estimators.ensemble import Workshop, check_converged
 from ctxnet.estimators.inputs import TrainingData, prior_matrix
@@ -33,6 +31,7 @@ from ctxnet.estimators.problem import (
     unscaled_problem,
 )
 from ctxnet.estimators.search import Plan, fit_ensemble, history
+from ctxnet.estimators.settings import ENCODERS, TrainingSettings
 from ctxnet.statistics.familiarity import Familiarity
 from ctxnet.statistics.influence import EdgeIntervals
 from ctxnet.statistics.moments import Surface, remove_means
@@ -58,7 +57,8 @@ _AUTOMATIC_RANK = 96
 _STEPS = 350
 
 
-class ContextualizedNetworks(NetworkEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
     """A network for every sample, mixed from archetypes by an encoder of the sample's context.
 
     The defaults need no tuning, and `paper()` gives the published recipe.
@@ -76,16 +76,11 @@ class ContextualizedNetworks(NetworkEstimator):
         screen_context: whether the encoder sees only the lines, curves and products that score tests pick.
         standardize: whether to scale X, and an unscreened C, to unit variance while fitting.
         rank: of the archetypes. `None` leaves them whole; "auto" is 96 above 150 genes.
-        n_bootstraps: above one, that many members train on resampled rows and are averaged.
-        optimizer: makes an Optax optimizer from a learning rate.
-        learning_rate, batch_size: of that optimizer.
         max_epochs: `None` is about 350 steps, and at least 3 epochs.
         patience: stop after so many epochs without a new best on validation rows, and keep the best.
             `None` trains on all rows while the learning rate decays to zero.
-        validation_fraction: of the rows, for the search and for early stopping.
-        checkpoint: a folder for the members' progress. A rerun of the same fit goes on from there.
-        progress: whether to show a bar. `None` shows one for long fits in a terminal or notebook.
-        random_state: a seed. The same seed gives the same fit.
+
+    `TrainingSettings` describes the other arguments.
 
     Attributes:
         archetypes_: the ensemble's standardised archetypes, in the order of `mixing_weights`.
@@ -94,52 +89,15 @@ class ContextualizedNetworks(NetworkEstimator):
         history_: the loss of every member in every epoch.
     """
 
-    def __init__(
-        self,
-        *,
-        n_archetypes: int | None = None,
-        mixing: str = "auto",
-        encoder: str | Callable[[int], nn.Module] = "linear",
-        penalty: str | None = "auto",
-        l1: float = 0.0,
-        prior_network: Any = None,
-        means: str = "context",
-        variances: str = "context",
-        screen_context: bool = True,
-        standardize: bool = True,
-        rank: int | str | None = "auto",
-        n_bootstraps: int = 1,
-        optimizer: Callable[[Any], optax.GradientTransformation] = optax.adam,
-        learning_rate: float = 0.01,
-        batch_size: int = 256,
-        max_epochs: int | None = None,
-        patience: int | None = None,
-        validation_fraction: float = 0.2,
-        checkpoint: str | PathLike | None = None,
-        progress: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.n_archetypes = n_archetypes
-        self.mixing = mixing
-        self.encoder = encoder
-        self.penalty = penalty
-        self.l1 = l1
-        self.prior_network = prior_network
-        self.means = means
-        self.variances = variances
-        self.screen_context = screen_context
-        self.standardize = standardize
-        self.rank = rank
-        self.n_bootstraps = n_bootstraps
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.checkpoint = checkpoint
-        self.progress = progress
-        self.random_state = random_state
+    mixing: str = "auto"
+    encoder: str | Callable[[int], nn.Module] = "linear"
+    penalty: str | None = "auto"
+    prior_network: Any = None
+    means: str = "context"
+    variances: str = "context"
+    screen_context: bool = True
+    standardize: bool = True
+    rank: int | str | None = "auto"
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
@@ -153,16 +111,8 @@ class ContextualizedNetworks(NetworkEstimator):
         check_choice("variances", self.variances, ["context", "equal"])
         if self.means == "mixed" and self.variances == "context":
             raise ValueError('means="mixed" needs variances="equal": variances are fitted to centred genes.')
-        if not callable(self.encoder):
-            check_choice("encoder", self.encoder, _ENCODERS)
-        for name in ("n_archetypes", "max_epochs", "patience"):
-            check_count(name, getattr(self, name), optional=True)
         check_count("rank", None if self.rank == "auto" else self.rank, least=2, optional=True)
-        check_count("n_bootstraps", self.n_bootstraps)
-        check_count("batch_size", self.batch_size)
-        check_between("l1", self.l1, closed=True)
-        check_between("learning_rate", self.learning_rate)
-        check_between("validation_fraction", self.validation_fraction, 0, 1)
+        self._check_training(ENCODERS)
 
     def _rank(self, n: int, p: int) -> int | None:
         separable = self.variances == "context" and self.prior_network is None
@@ -180,7 +130,7 @@ class ContextualizedNetworks(NetworkEstimator):
 
     def _plan(self, data: TrainingData, problem: Problem, rng: np.random.Generator, bar: Any) -> Plan:
         cohort, prior = data.cohort, prior_matrix(self.prior_network, data.genes)
-        encoder = self.encoder if callable(self.encoder) else _ENCODERS[self.encoder]
+        encoder = self.encoder if callable(self.encoder) else ENCODERS[self.encoder]
         batches = -(-len(problem.x) // self.batch_size)
 
         def trainer(candidate: Candidate) -> core.Trainer:
@@ -195,12 +145,22 @@ class ContextualizedNetworks(NetworkEstimator):
             # Zeros give all candidates one shape, and so one compiled program.
             return np.zeros(2 * problem.x.shape[1:]) if prior is None and self.penalty else prior
 
+        def penalties(candidate: Candidate, rows: np.ndarray, n: float) -> core.Penalties:
+            shrinkage = candidate.penalties(n, problem.x.shape[1], samples.context.shape[1])
+            start = origin(candidate, rows)
+            return (shrinkage if self.penalty else core.Penalties())._replace(
+                l1=self.l1 or None, origin=None if start is None else {"network": start}
+            )
+
         side = None if self.side_ is None else side_inputs(self.side_, cohort.context)
         samples = core.Samples(self._encoder_inputs(data.design, data.frame, cohort.context), problem.x, side)
-        settings = core.Settings(core.Penalties(l1=self.l1 or None), self.learning_rate, self.patience or 0)
-        penalized = self.penalty is not None
-        workshop = Workshop(jax.device_put(samples), bar, Checkpoints.of(self, samples))
-        return Plan(cohort, workshop, trainer, origin, settings, penalized, self.validation_fraction, rng)
+        settings, workshop = (
+            core.Settings(None, self.learning_rate, self.patience or 0),
+            Workshop.of(self, samples, bar),
+        )
+        return Plan(
+            cohort, workshop, trainer, penalties, settings, self.penalty is not None, self.validation_fraction, rng
+        )
 
     def _fit(self, data: TrainingData) -> None:
         self._check_settings()
@@ -225,15 +185,16 @@ class ContextualizedNetworks(NetworkEstimator):
         with progress_bar(None, f"{self.network_class.name} networks", "fit", self.progress) as bar:
             plan = self._plan(data, problem, rng, bar)
             tried = [Candidate(self.n_archetypes or 40, convex=self.mixing == "convex")]
-            if plan.penalized:
+            if plan.searches:
                 tried = candidates(
                     self.n_archetypes, self.mixing, plan.workshop.samples.context.shape[1], rank is not None
                 )
             trained, self.search_ = fit_ensemble(
                 plan, tried, self.n_bootstraps, validated=self.patience is not None
             )
+        empty_loss = np.einsum("np,np->", problem.x, problem.x, dtype=float) / len(x)
         for member in trained:
-            check_converged(member.state, problem.x, self.network_class.pairwise)
+            check_converged(member.state, empty_loss * (problem.x.shape[1] if self.network_class.pairwise else 1))
         self.history_ = history(trained)
         self._set_members([Member.of(member) for member in trained])
         self._describe(data, x)
@@ -312,14 +273,7 @@ class ContextualizedNetworks(NetworkEstimator):
         """(n,) flags of contexts unlike any in training: a new category, or far from the training rows."""
         check_is_fitted(self, "genes_")
         flags = self.design_.has_new_level(C) | self.familiarity_.is_strange(self.design_.transform(C))
-        return self._per_sample(flags, C, "unfamiliar")
-
-
-_ENCODERS: dict[str, Callable[[int], nn.Module]] = {
-    "linear": core.LinearEncoder,
-    "mlp": core.MLPEncoder,
-    "additive": core.AdditiveEncoder,
-}
+        return labelled(flags, C, "unfamiliar")
 
 
 class ContextualizedMarkovNetworks(ContextualizedNetworks):

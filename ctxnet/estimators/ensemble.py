@@ -1,7 +1,7 @@
 """Train many fits side by side, in the way that suits the device."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from joblib import cpu_count
 from tqdm.auto import tqdm
 
 from ctxnet.cohort.checkpoints import Checkpoints
-from ctxnet.cohort.devices import stack, unstack
+from ctxnet.cohort.devices import JOBS, SAMPLES, along, check_mesh, shard, stack, unstack
 from ctxnet.core import Settings, Split, Trainer, TrainState, init, run, run_ensemble
 
 _STEPS_PER_CHUNK = 1000
@@ -40,26 +40,37 @@ _init_ensemble = _jit_quickly(jax.vmap(init, (None, 0, None, 0, 0)))
 
 @dataclass(frozen=True)
 class Workshop:
-    """Trains jobs on one set of samples. They are `stacked` by default, except on a CPU."""
+    """Trains jobs on one set of samples. On a mesh or an accelerator they are stacked, and otherwise threaded."""
 
     samples: Any
     bar: tqdm
     checkpoints: Checkpoints
-    stacked: bool | None = None
+    mesh: jax.sharding.Mesh | None
+
+    @classmethod
+    def of(cls, estimator: Any, samples: Any, bar: tqdm) -> "Workshop":
+        """With the estimator's `mesh` and `checkpoint`. No job ever names a row that pads a shard."""
+        check_mesh(estimator.mesh)
+        return cls(
+            shard(samples, estimator.mesh, SAMPLES), bar, Checkpoints.of(estimator, samples), estimator.mesh
+        )
 
     def _train_stacked(self, jobs: list[Job]) -> list[TrainState]:
         """All members in one vmapped program, which is what fills an accelerator."""
-        trainer, stacked = jobs[0].trainer, stack([job[1:] for job in jobs])
-        keys, splits, settings = jax.device_put(stacked)
+        trainer = replace(jobs[0].trainer, batch_sharding=along(self.mesh, SAMPLES))
+        stacked = stack([job[1:] for job in jobs])
+        keys, splits, settings = shard(stacked, self.mesh, JOBS)
 
         def advance(states: TrainState) -> TrainState:
             later = run_ensemble(trainer, states, self.samples, splits, settings, _chunk_epochs(jobs[0]))
-            self.bar.update(np.count_nonzero(np.asarray(later.done) & ~np.asarray(states.done)))
+            self.bar.update(np.count_nonzero((np.asarray(later.done) & ~np.asarray(states.done))[: len(jobs)]))
             return later
 
         first = _init_ensemble(trainer, keys, self.samples, splits, settings)
-        states = self.checkpoints.run(stacked, first, advance, lambda states: np.asarray(states.done).all())
-        return unstack(states._replace(params=None, optimizer_state=None))
+        states = self.checkpoints.run(
+            (stacked, keys.shape), first, advance, lambda states: np.asarray(states.done).all()
+        )
+        return unstack(states._replace(params=None, optimizer_state=None))[: len(jobs)]
 
     def _train_threaded(self, jobs: list[Job]) -> list[TrainState]:
         """One member per core: its weights then stay in cache, and it stops without waiting for the rest."""
@@ -88,10 +99,11 @@ class Workshop:
         by_trainer: dict[Trainer, list[int]] = {}
         for number, job in enumerate(jobs):
             by_trainer.setdefault(job.trainer, []).append(number)
-        if jax.default_backend() != "cpu" if self.stacked is None else self.stacked:
+        if self.mesh is not None or jax.default_backend() != "cpu":
             order = list(chain(*by_trainer.values()))
             groups = [[jobs[number] for number in numbers] for numbers in by_trainer.values()]
-            with ThreadPoolExecutor() as pool:  # so that the programs compile at the same time
+            # Threads let the programs compile at the same time, but would interleave a mesh's collectives.
+            with ThreadPoolExecutor(None if self.mesh is None else 1) as pool:
                 states = list(chain(*pool.map(self._train_stacked, groups)))
         else:
             # Taking the trainers in turn lets their programs compile at the same time; the last are the largest.
@@ -102,9 +114,8 @@ class Workshop:
         return [states[position] for position in np.argsort(order)]
 
 
-def check_converged(state: TrainState, x: np.ndarray, pairwise: bool) -> None:
-    """Raise if training blew up: a loss is not finite, or far above that of predicting zero."""
-    empty_loss = np.einsum("np,np->", x, x, dtype=float) / len(x) * (x.shape[1] if pairwise else 1)
+def check_converged(state: TrainState, empty_loss: float = np.inf) -> None:
+    """Raise if training blew up: a loss is not finite, or far above that of an empty model."""
     if state.diverged or state.train_losses[: state.epoch].min() > _BLOW_UP * empty_loss:
         raise FloatingPointError(
             f"Training diverged by epoch {state.epoch}. "

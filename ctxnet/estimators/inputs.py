@@ -49,21 +49,30 @@ def group_labels(groups: Any, samples: pd.Index | None, n: int) -> np.ndarray:
     return labels
 
 
+def training_rows(
+    samples: pd.Index | None, measured: np.ndarray, sample_weight: Any, groups: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (n,) mask of `measured` rows with a positive weight, and those rows' weights and group numbers."""
+    weights, labels = _weights(sample_weight, samples, len(measured)), group_labels(groups, samples, len(measured))
+    used = (weights > 0) & measured
+    numbers, distinct = pd.factorize(labels[used])
+    if len(distinct) < _FEWEST_GROUPS:
+        raise ValueError(
+            f"A fit needs {_FEWEST_GROUPS} independent samples of nonzero weight; got {len(distinct)} sample(s)."
+        )
+    return used, weights[used] / weights[used].mean(), numbers
+
+
 def training_data(C: Any, X: Any, sample_weight: Any = None, groups: Any = None) -> TrainingData:
     """Match the arguments of `fit` by sample, check them, and standardise."""
     frame, table, samples = as_frame(C, "C"), as_table(X, "X"), sample_names(C)
     x = table.dense()[row_order(table.samples, table.values.shape[0], samples, len(frame), "C and X")]
     samples = table.samples if samples is None else samples
-    weights, labels = _weights(sample_weight, samples, len(x)), group_labels(groups, samples, len(x))
-    used = (weights > 0) & ~np.isnan(x).all(1)
+    used, weights, numbers = training_rows(samples, ~np.isnan(x).all(1), sample_weight, groups)
     if not used.all():
-        frame, x, weights, labels = frame[used], x[used], weights[used], labels[used]
-    numbers, distinct = pd.factorize(labels)
-    if len(distinct) < _FEWEST_GROUPS or x.shape[1] < 2:
-        raise ValueError(
-            f"A fit needs at least {_FEWEST_GROUPS} independent samples and 2 genes; "
-            f"got {len(distinct)} sample(s) and {x.shape[1]} gene(s)."
-        )
+        frame, x = frame[used], x[used]
+    if x.shape[1] < 2:
+        raise ValueError(f"A network needs at least 2 genes; got {x.shape[1]} feature(s).")
     constant = ~(np.fmax.reduce(x) > np.fmin.reduce(x))
     if constant.any():
         raise ValueError(
@@ -76,7 +85,7 @@ def training_data(C: Any, X: Any, sample_weight: Any = None, groups: Any = None)
     centred /= scales.astype(x.dtype)
 
     design = Design.fit(frame, "C", named=isinstance(C, pd.DataFrame))
-    cohort = Cohort(design.transform(frame), weights / weights.mean(), numbers)
+    cohort = Cohort(design.transform(frame), weights, numbers)
     standardized = np.ascontiguousarray(centred, np.float32)
     return TrainingData(design, frame, cohort, table.feature_names, standardized, centers, scales)
 

@@ -11,8 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_count, check_memory, some
+from ctxnet.cohort.columns import Columns
 from ctxnet.cohort.saving import Saveable
-from ctxnet.cohort.tables import as_table, column_order, row_order, sample_names
+from ctxnet.cohort.tables import labelled, sample_names
 from ctxnet.core import NetworkClass
 from ctxnet.estimators.inputs import TrainingData, training_data
 from ctxnet.statistics.archetypes import Archetypes, embedding_axes
@@ -62,7 +63,8 @@ class NetworkEstimator(Saveable, BaseEstimator):
         """
         data = training_data(C, X, sample_weight, groups)
         self._fit(data)
-        self.design_, self.genes_, self.genes_named_ = data.design, data.genes, sample_names(X) is not None
+        self.design_, self.genes_ = data.design, data.genes
+        self.columns_ = Columns("X", data.genes, sample_names(X) is not None, data.centers, data.scales)
         self.n_features_in_ = len(data.design.columns)
         return self
 
@@ -71,20 +73,9 @@ class NetworkEstimator(Saveable, BaseEstimator):
         check_is_fitted(self, "genes_")
         return self._networks(C)
 
-    def _per_sample(self, values: np.ndarray, C: Any, name: Any = None) -> Any:
-        samples = sample_names(C)
-        if samples is None:
-            return values
-        return pd.Series(values, samples, name=name) if values.ndim == 1 else pd.DataFrame(values, samples, name)
-
     def expression(self, C: Any, X: Any, allow_empty: bool = False) -> np.ndarray:
         """`X` as an (n, p) array, with its rows in the order of `C` and its columns in that of `genes_`."""
-        if isinstance(X, pd.DataFrame) and self.genes_named_:
-            X = X.loc[:, X.columns.isin(self.genes_)]
-        table = as_table(X, "X")
-        n, p = table.values.shape
-        genes = column_order(table.features, p, self.genes_ if self.genes_named_ else None, len(self.genes_), "X")
-        x = table.dense()[row_order(table.samples, n, sample_names(C), np.shape(C)[0], "C and X")][:, genes]
+        x = self.columns_.read(X, sample_names(C), np.shape(C)[0])
         empty = np.flatnonzero(np.isnan(x).all(1))
         if len(empty) and not allow_empty:
             raise ValueError(
@@ -124,15 +115,20 @@ class NetworkEstimator(Saveable, BaseEstimator):
         """(n, p, p) symmetric, positive definite inverse covariances, in the units of X."""
         return self._stack(C, SampleNetworks.precisions, np.float64)
 
+    @_only_for("markov", "neighborhood")
+    def predict_expression(self, C: Any, X: Any) -> Any:
+        """(n, p) each gene predicted from the sample's other observed genes. That imputes the missing ones."""
+        return labelled(self.sample_networks(C).predictions(self.expression(C, X)), C, self.genes_)
+
     def measure_mses(self, C: Any, X: Any) -> Any:
         """(n,) mean squared errors in the units of X, over genes or, for correlation, all p x p pairs."""
-        return self._per_sample(self.sample_networks(C).mean_squared_errors(self.expression(C, X)), C, "mse")
+        return labelled(self.sample_networks(C).mean_squared_errors(self.expression(C, X)), C, "mse")
 
     @_only_for("markov")
     def log_likelihood(self, C: Any, X: Any) -> Any:
         """(n,) Gaussian log-densities of the observed genes under each sample's mean and precision."""
         densities = self.sample_networks(C).log_likelihoods(self.expression(C, X))
-        return self._per_sample(densities, C, "log_likelihood")
+        return labelled(densities, C, "log_likelihood")
 
     def score(self, C: Any, X: Any, sample_weight: Any = None) -> float:
         """Minus the mean squared error: higher is better."""
@@ -140,11 +136,11 @@ class NetworkEstimator(Saveable, BaseEstimator):
 
     def mixing_weights(self, C: Any) -> Any:
         """(n, K) weights with which each sample mixes `archetypes_`."""
-        return self._per_sample(self.sample_networks(C).weights, C)
+        return labelled(self.sample_networks(C).weights, C)
 
     def transform(self, C: Any) -> Any:
         """(n, d) points whose distances are the Frobenius distances between standardised networks."""
-        return self._per_sample(self.sample_networks(C).weights @ embedding_axes(self.archetypes_), C)
+        return labelled(self.sample_networks(C).weights @ embedding_axes(self.archetypes_), C)
 
     def mean_network(self, C: Any) -> pd.DataFrame:
         """The (p, p) average network of these samples, as correlations or partial correlations."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -38,14 +38,16 @@ def _constrained_stack(sample_model: SampleModel, base: dict, archetypes: dict) 
     return jax.vmap(sample_model.constrain)(stack_on_base(base, archetypes) if base else archetypes)
 
 
-def joint_weights(members: list[Member], context: np.ndarray) -> np.ndarray:
+def joint_weights(members: list[Member], context: Any) -> np.ndarray:
     """(n, K) weights that mix `joint_archetypes` into the members' average. A base comes first."""
     own = [
         np.asarray(_weights(member.model, member.params.encoder, context)) / len(members)
         for member in members
         if member.params.archetypes
     ]
-    return np.hstack([np.ones((len(context), int(bool(members[0].params.base))), np.float32), *own])
+    return np.hstack(
+        [np.ones((len(jax.tree.leaves(context)[0]), int(bool(members[0].params.base))), np.float32), *own]
+    )
 
 
 def joint_archetypes(members: list[Member]) -> dict[str, np.ndarray]:

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 
 from ctxnet.core import Penalties, Settings, Split, Trainer, TrainState
-from ctxnet.estimators.candidates import Candidate
 from ctxnet.estimators.ensemble import Job, Workshop
 from ctxnet.estimators.resampling import bootstrap, hold_out, padded_splits
 from ctxnet.statistics.cohort import Cohort
@@ -19,6 +18,7 @@ _VALIDATION_ROWS = 500
 _MOST_FOLDS = 3
 _AVERAGED_FITS = 2
 _VOTES = 1000
+Candidate = Any  # a dataclass, whose fields become columns of the search's table
 
 
 class Trained(NamedTuple):
@@ -34,31 +34,24 @@ class Plan:
 
     Attributes:
         trainer: the trainer of a candidate.
-        origin: the network that a candidate shrinks toward, given the rows that it may look at.
-        settings: completed for each job with its candidate's penalties, if `penalized`.
+        penalties: those of a candidate, given the rows that it may look at and their effective number.
+        settings: completed for each job with those penalties.
+        searches: whether there are candidates to choose between.
     """
 
     cohort: Cohort
     workshop: Workshop
     trainer: Callable[[Candidate], Trainer]
-    origin: Callable[[Candidate, np.ndarray], np.ndarray | None]
+    penalties: Callable[[Candidate, np.ndarray, float], Penalties]
     settings: Settings
-    penalized: bool
+    searches: bool
     validation_fraction: float
     rng: np.random.Generator
 
     def _job(self, candidate: Candidate, split: Split) -> Job:
         rows = np.asarray(split.train.numbers)[np.asarray(split.train.weights) > 0]
-        penalties = Penalties()
-        if self.penalized:
-            weights = np.bincount(self.cohort.groups[np.unique(rows)], self.cohort.weights[np.unique(rows)])
-            n_independent = weights.sum() ** 2 / (weights @ weights)
-            samples = self.workshop.samples
-            penalties = candidate.penalties(n_independent, samples.x.shape[1], samples.context.shape[1])
-        origin = self.origin(candidate, rows)
-        penalties = penalties._replace(
-            l1=self.settings.penalties.l1, origin=None if origin is None else {"network": origin}
-        )
+        weights = np.bincount(self.cohort.groups[np.unique(rows)], self.cohort.weights[np.unique(rows)])
+        penalties = self.penalties(candidate, rows, weights.sum() ** 2 / (weights @ weights))
         settings = jax.tree.map(
             lambda leaf: np.asarray(leaf, np.float32), self.settings._replace(penalties=penalties)
         )
@@ -116,15 +109,15 @@ def _apportion(rates: np.ndarray, seats: int) -> np.ndarray:
 def fit_ensemble(
     plan: Plan, tried: list[Candidate], n_bootstraps: int, validated: bool
 ) -> tuple[list[Trained], pd.DataFrame | None]:
-    """The trained members and, if the plan is penalised, the table of the search that chose them.
+    """The trained members and, if the plan searches, the table of the search that chose them.
 
     Members go to candidates in proportion to how often each wins on resampled validation rows, so a
     close call is averaged and not decided.
     """
-    n_members = _AVERAGED_FITS if plan.penalized and n_bootstraps == 1 else n_bootstraps
+    n_members = _AVERAGED_FITS if plan.searches and n_bootstraps == 1 else n_bootstraps
     member_rows = [plan.member_rows(validated, resampled=n_bootstraps > 1) for _ in range(n_members)]
-    splits = padded_splits(member_rows + (plan.search_rows() if plan.penalized else []), plan.cohort.weights)
-    if not plan.penalized:
+    splits = padded_splits(member_rows + (plan.search_rows() if plan.searches else []), plan.cohort.weights)
+    if not plan.searches:
         return plan.run([(tried[0], split) for split in splits]), None
 
     losses = _validation_losses(plan, tried, splits[n_members:])

@@ -89,7 +89,7 @@ class SampleNetworks:
         return edges
 
     def joint_errors(self, z: np.ndarray) -> np.ndarray:
-        """(n, p) errors of predicting each standardised gene from the observed others; NaN where missing."""
+        """(n, p) errors of predicting each standardised gene from the observed others; a gap counts as zero."""
         missing = np.isnan(z)
         known = np.where(missing, 0, z)
         errors = known - self.archetypes.predict(self.weights, known) - self._offsets()
@@ -99,8 +99,16 @@ class SampleNetworks:
             # Substitute the missing genes' own equations into those of the others.
             passed_on = np.linalg.lstsq(system[np.ix_(gaps, gaps)], system[gaps])[0]
             diagonal = 1 - np.einsum("jg,gj->j", system[:, gaps], passed_on)
-            errors[row] = (errors[row] - errors[row, gaps] @ passed_on) / np.where(gaps, np.nan, diagonal)
+            own = np.linalg.lstsq(system[np.ix_(gaps, gaps)].T, errors[row, gaps])[0]
+            errors[row] = (errors[row] - errors[row, gaps] @ passed_on) / np.where(gaps, 1, diagonal)
+            errors[row, gaps] = own
         return errors
+
+    def predictions(self, x: np.ndarray) -> np.ndarray:
+        """(n, p) each gene predicted from the observed others, in the units of X."""
+        z = self.standardize(x)
+        errors = np.vstack([self[rows].joint_errors(z[rows]) for rows in self.chunks(4 * x.shape[1])])
+        return self.means + self.spreads * (np.nan_to_num(z) - errors)
 
     def mean_squared_errors(self, x: np.ndarray) -> np.ndarray:
         """(n,) errors in the units of X, averaged over observed genes or ordered pairs of them."""
@@ -115,7 +123,7 @@ class SampleNetworks:
                 np.einsum("nii->ni", pairs)[:] = 0
                 squares = np.nansum(pairs**2, axis=1) / n_observed[:, None]
             else:
-                squares = part.joint_errors(z) ** 2
+                squares = np.where(np.isnan(z), 0, part.joint_errors(z)) ** 2
             errors[rows] = np.nansum(squares * part.spreads**2, axis=1) / n_observed
         return errors
 

@@ -1,6 +1,5 @@
 """Whether clusters come back when the cohort is resampled."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_between, check_count, random_generator
-from ctxnet.cohort.tables import take_rows
 from nebula_jax.estimators.inputs import Inputs
 from nebula_jax.estimators.nebula import Nebula
-
-
-def _subsample(inputs: Inputs, kept: np.ndarray) -> tuple[Mapping[str, Any], dict[str, Any], np.ndarray]:
-    """The arguments of `fit` for some samples, and those samples in the order in which it will put them."""
-    tables, order = {}, []
-    for name, table in inputs.tables.items():
-        places = np.arange(inputs.n) if (rows := inputs.rows[name]) is None else rows
-        tables[name] = take_rows(table, np.flatnonzero(kept[places]))
-        order.append(places[kept[places]])
-    samples = pd.unique(np.concatenate(order))
-    sizes = {name: sizes[samples] for name, sizes in inputs.sizes.items() if sizes is not None}
-    return (
-        tables,
-        {
-            "covariates": None if inputs.covariates is None else take_rows(inputs.covariates, samples),
-            "size_factors": sizes,
-        },
-        samples,
-    )
 
 
 def stability(
@@ -57,12 +36,9 @@ def stability(
     inputs.check_fitted_on(model.samples_, len(model.labels_))
     matches, agreements = [], []
     for _ in range(n_resamples):
-        tables, extras, samples = _subsample(inputs, rng.permutation(inputs.n) < round(fraction * inputs.n))
-        refit = (
-            clone(model)
-            .set_params(method="vb", checkpoint=None, random_state=rng.integers(2**31))
-            .fit(tables, graph=model.graph_, **extras)
-        )
+        samples = np.flatnonzero(rng.permutation(inputs.n) < round(fraction * inputs.n))
+        refit = clone(model).set_params(method="vb", checkpoint=None, random_state=rng.integers(2**31))
+        refit.fit(inputs.take(samples), graph=model.graph_)
         shared = pd.crosstab(model.labels_[samples], refit.labels_)
         unions = shared.sum(axis=1).to_numpy()[:, None] + shared.sum().to_numpy() - shared
         matches.append((shared / unions).max(axis=1))

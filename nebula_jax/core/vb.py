@@ -17,6 +17,7 @@ from numpyro import distributions as dist
 from nebula_jax.core.families.base import Data, Family, included
 from nebula_jax.core.ising import entropy, mean_field
 from nebula_jax.core.model import Prior, by_modality, scopes
+from nebula_jax.core.observations import Observations
 from nebula_jax.core.sticks import LogitBeta, Sticks
 
 
@@ -59,6 +60,11 @@ class State(NamedTuple):
     iteration: jax.Array
     elbos: jax.Array
     change: jax.Array
+
+    @property
+    def last_elbo(self) -> jax.Array:
+        """The entry of `elbos` for the latest iteration."""
+        return self.elbos[self.iteration - 1]
 
 
 @partial(jax.jit, static_argnames=("max_iterations", "factorized"))
@@ -158,7 +164,7 @@ def step(state: State, data: Sequence[Data], prior: Prior, settings: Settings) -
 
 def converged(state: State, settings: Settings) -> jax.Array:
     """Whether the last iteration met either criterion of `settings`."""
-    gain = state.elbos[state.iteration - 1] - state.elbos[state.iteration - 2]
+    gain = state.last_elbo - state.elbos[state.iteration - 2]
     met = (state.change <= settings.tolerance) | ((state.iteration > 1) & (gain < settings.least_gain))
     return met & (state.iteration >= settings.min_iterations)
 
@@ -177,6 +183,25 @@ def run(state: State, data: Sequence[Data], prior: Prior, settings: Settings, st
         lambda state: step(state, data, prior, settings),
         state,
     )
+
+
+@partial(jax.jit, static_argnames=("max_iterations", "factorized"))
+def fit(
+    families: Sequence[Family],
+    observations: Sequence[Observations],
+    prior: Prior,
+    responsibilities: jax.Array,
+    settings: Settings = Settings(),  # noqa: B008
+    max_iterations: int = 1000,
+    factorized: bool = True,
+) -> State:
+    """A whole fit from (n, H) responsibilities. Every array can be vmapped over.
+
+    Rows that no modality observed are left out, so folds of any size share one compiled program.
+    """
+    data = [family.prepare(rows) for family, rows in zip(families, observations)]
+    first = init(families, data, prior, responsibilities, max_iterations, factorized)
+    return run(first, data, prior, settings, max_iterations)
 
 
 class Outcome(NamedTuple):
@@ -200,9 +225,7 @@ def sweep(
     def fit(varied: tuple[jax.Array, ...]) -> Outcome:
         prior = Prior(varied[0], priors.ising._replace(sparsity=varied[1], couplings=varied[2]))
         end = run(state, data, prior, settings, len(state.elbos))
-        return Outcome(
-            end.responsibilities.argmax(1), end.elbos[end.iteration - 1], end.iteration, converged(end, settings)
-        )
+        return Outcome(end.responsibilities.argmax(1), end.last_elbo, end.iteration, converged(end, settings))
 
     return jax.lax.map(
         fit, (priors.concentration, priors.ising.sparsity, priors.ising.couplings), batch_size=batch_size

@@ -13,7 +13,7 @@ from joblib import cpu_count
 from tqdm.auto import tqdm
 
 from ctxnet.cohort.checkpoints import Checkpoints
-from ctxnet.cohort.devices import stack, unstack
+from ctxnet.cohort.devices import JOBS, shard, stack, unstack
 from nebula_jax.core import gibbs, vb
 from nebula_jax.estimators.prediction import Snapshot
 from nebula_jax.statistics import draws as summaries
@@ -53,13 +53,15 @@ class Sampler:
     n_draws: int
     thin: int
     checkpoints: Checkpoints
+    mesh: jax.sharding.Mesh | None
     bar: tqdm
 
     def _advance(self, chains: gibbs.Chain, reference: np.ndarray) -> Any:
         """A chunk of sweeps of the stacked chains: a core each on a CPU, and otherwise vmapped."""
         self.bar.update()
-        if jax.default_backend() != "cpu":
-            return _run_stacked(chains, self.target, _SWEEPS_AT_ONCE, reference)
+        if self.mesh is not None or jax.default_backend() != "cpu":
+            ends = _run_stacked(shard(chains, self.mesh, JOBS), self.target, _SWEEPS_AT_ONCE, reference)
+            return jax.tree.map(lambda rows: np.asarray(rows)[: len(chains.key)], ends)
         x64 = jax.config.jax_enable_x64  # a thread does not inherit it
 
         def run(chain: gibbs.Chain) -> Any:

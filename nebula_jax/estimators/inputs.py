@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from ctxnet.cohort.design import Design, as_frame
-from ctxnet.cohort.tables import Table, per_sample, row_order, sample_names
+from ctxnet.cohort.tables import Table, per_sample, row_order, sample_names, take_rows
 from nebula_jax.core import Observations
 from nebula_jax.estimators.modalities import Modality, as_modalities, join_samples
 from nebula_jax.estimators.priors import per_modality
@@ -29,6 +29,8 @@ class Inputs:
     @classmethod
     def of(cls, data: Any, covariates: Any, size_factors: Any) -> "Inputs":
         """Check and match. Covariates may describe more samples than the data have."""
+        if isinstance(data, Inputs):
+            return data
         tables = as_modalities(data)
         samples, n, rows = join_samples(tables)
         if covariates is not None:
@@ -48,6 +50,23 @@ class Inputs:
             if values is not None and not (np.isfinite(values) & (values > 0)).all():
                 raise ValueError("size_factors must be finite and positive.")
         return cls(tables, samples, n, rows, covariates, sizes)
+
+    def take(self, kept: np.ndarray) -> "Inputs":
+        """The samples at these ascending positions. A modality that none of them has is left out."""
+        tables, rows = {}, {}
+        for name, table in self.tables.items():
+            places = self.rows[name]
+            own = kept if places is None else np.flatnonzero(np.isin(places, kept))
+            if len(own):
+                tables[name], rows[name] = (
+                    take_rows(table, own),
+                    None if places is None else kept.searchsorted(places[own]),
+                )
+        covariates = None if self.covariates is None else take_rows(self.covariates, kept)
+        sizes = {name: None if own is None else own[kept] for name, own in self.sizes.items()}
+        return Inputs(
+            tables, None if self.samples is None else self.samples[kept], len(kept), rows, covariates, sizes
+        )
 
     def check_fitted_on(self, samples: pd.Index | None, n: int) -> None:
         """Raise unless these are a model's training samples, in the same order."""
@@ -82,7 +101,9 @@ class Inputs:
             as_frame(self.covariates, "covariates"), "covariates", isinstance(self.covariates, pd.DataFrame)
         )
 
-    def observations(self, modality: Modality, design: Design | None, dtype: Any) -> Observations:
+    def observations(
+        self, modality: Modality, design: Design | None, dtype: Any, mesh: Any = None
+    ) -> Observations:
         """One modality, on the device."""
         if (design is None) != (self.covariates is None):
             raise ValueError(
@@ -90,4 +111,4 @@ class Inputs:
             )
         covariates = np.zeros((self.n, 0)) if design is None else design.transform(self.covariates)
         name = modality.name
-        return modality.observations(self.tables[name], self.rows[name], covariates, self.sizes[name], dtype)
+        return modality.observations(self.tables[name], self.rows[name], covariates, self.sizes[name], dtype, mesh)

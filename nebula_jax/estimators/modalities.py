@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from ctxnet.cohort.checks import some
 from ctxnet.cohort.design import as_text, is_numeric
+from ctxnet.cohort.devices import SAMPLES, pad_rows, padded_length, shard
 from ctxnet.cohort.tables import (
     Table,
     as_table,
@@ -184,22 +184,32 @@ class Modality:
         return np.log1p(chosen / self._sizes(*_without_gaps(values))[:, None])
 
     def observations(
-        self, data: Any, rows: np.ndarray | None, covariates: np.ndarray, sizes: np.ndarray | None, dtype: Any
+        self,
+        data: Any,
+        rows: np.ndarray | None,
+        covariates: np.ndarray,
+        sizes: np.ndarray | None,
+        dtype: Any,
+        mesh: Any,
     ) -> Observations:
-        """The core's view of a table whose rows go to `rows` among all the samples of `covariates`."""
-        n = len(covariates)
+        """The core's view of a table whose rows go to `rows` among all the samples of `covariates`.
+
+        Unobserved rows are added until the mesh divides them.
+        """
+        n = padded_length(len(covariates), mesh, SAMPLES)
+        rows = np.arange(len(covariates)) if rows is None and n > len(covariates) else rows
         values, observed = (_spread_rows(part, rows, n) for part in _without_gaps(self._table(data).values))
-        sizes = self._sizes(values, observed) if sizes is None else sizes
+        sizes = self._sizes(values, observed) if sizes is None else pad_rows(sizes, n, 1)
         if self.likelihood == "counts":
             target = 1 if self.mean_counts is None else _LIBRARY_SIZE / max(self.mean_counts.sum(), 1)
             values = np.log1p(sparse.diags_array((max(target, 1) / sizes).astype(dtype)) @ values)
-        if sparse.issparse(values):
+        if sparse.issparse(values) and mesh is None:
             small = np.prod(values.shape) <= max(_MOST_DENSE_ENTRIES, 4 * values.nnz)
             values = values.toarray() if small else _sparse_blocks(values.astype(dtype, copy=False))
-        if isinstance(values, np.ndarray):
+        if not isinstance(values, SparseBlocks):
             values = values.astype(dtype, copy=False)
-        side = (np.asarray(array, dtype) for array in (observed, covariates, sizes[:, None]))
-        return jax.device_put(Observations(values, *side), may_alias=False)  # type: ignore[arg-type]
+        side = (np.asarray(array, dtype) for array in (observed, pad_rows(covariates, n), sizes[:, None]))
+        return shard(Observations(values, *side), mesh, SAMPLES)  # type: ignore[arg-type]
 
 
 def _without_gaps(values: Any) -> tuple[Any, np.ndarray]:

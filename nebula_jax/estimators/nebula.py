@@ -1,7 +1,7 @@
 """The Nebula estimator."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from typing import Any, Self
@@ -13,7 +13,7 @@ from scipy import special
 
 from ctxnet.cohort.checkpoints import Checkpoints
 from ctxnet.cohort.checks import check_between, check_choice, check_count, check_memory, random_generator, some
-from ctxnet.cohort.devices import stack
+from ctxnet.cohort.devices import check_mesh, pad_rows, stack
 from ctxnet.cohort.progress import progress_bar
 from nebula_jax.core import Family, Prior, gibbs, vb
 from nebula_jax.estimators.chains import Sampler, first_chains
@@ -38,12 +38,14 @@ _PUBLISHED: dict[str, Any] = {
     "start": "random",
     "n_starts": 1,
     "elbo_tol": None,
+    "max_samples": None,
 }
 _START_SPREAD = 0.01
 # Features whose eta exceeds the lowest by more than this do not shape the search's proposals.
 _DISFAVOURED = 10
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Nebula(Clusters):
     """Dirichlet-process clustering of several modalities, in which each cluster selects its features.
 
@@ -66,12 +68,15 @@ class Nebula(Clusters):
             responsibilities; or (n, max_clusters) logits of the first responsibilities.
         n_starts: how many restarts. The best ELBO wins.
         min_cluster_size: the search proposes no smaller cluster, so that outliers do not get their own.
+        max_samples: a larger cohort's clusters are learned by VB from a random sample of this size, and then
+            every sample is assigned. `None` learns from all, in memory that grows as samples x clusters x factors.
         max_iter, tol: VB stops after so many iterations, or when no probability moves further than tol,
         elbo_tol: or when the ELBO rises by less than this per sample.
         n_chains, n_warmup, n_draws, thin: each Gibbs chain drops n_warmup sweeps, and then keeps one in
             every thin until it has n_draws.
         chain_start: "vb" for draws from VB's answer, or "dispersed" for random partitions.
         checkpoint: a folder for the progress of chains and grids. A rerun goes on from there.
+        mesh: devices to spread samples, random starts, chains and grids over; see `ctxnet.make_mesh`.
         dtype: "float32" or "float64".
         progress: whether to show a bar. `None` shows one for long fits in a terminal or notebook.
         random_state: a seed. The same seed gives the same fit.
@@ -79,62 +84,34 @@ class Nebula(Clusters):
     `Clusters` lists the fitted attributes.
     """
 
-    def __init__(
-        self,
-        max_clusters: int = 20,
-        *,
-        method: str = "vb",
-        likelihoods: str | Family | Mapping[str, str | Family] | None = None,
-        null: str = "fitted",
-        max_factors: int = 30,
-        concentration: float = 1.0,
-        sparsity: float | Mapping[str, float] = 3.0,
-        feature_sparsity: Mapping[Any, float] | None = None,
-        smoothness: float | Mapping[Any, float] = 2.5,
-        scale_by_degree: bool = True,
-        factorized: bool = False,
-        start: Any = "search",
-        n_starts: int = 4,
-        min_cluster_size: int = 5,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        elbo_tol: float | None = 1e-3,
-        n_chains: int = 4,
-        n_warmup: int = 200,
-        n_draws: int = 500,
-        thin: int = 1,
-        chain_start: str = "vb",
-        checkpoint: str | PathLike | None = None,
-        dtype: str = "float32",
-        progress: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.max_clusters = max_clusters
-        self.method = method
-        self.likelihoods = likelihoods
-        self.null = null
-        self.max_factors = max_factors
-        self.concentration = concentration
-        self.sparsity = sparsity
-        self.feature_sparsity = feature_sparsity
-        self.smoothness = smoothness
-        self.scale_by_degree = scale_by_degree
-        self.factorized = factorized
-        self.start = start
-        self.n_starts = n_starts
-        self.max_iter = max_iter
-        self.tol = tol
-        self.elbo_tol = elbo_tol
-        self.min_cluster_size = min_cluster_size
-        self.n_chains = n_chains
-        self.n_warmup = n_warmup
-        self.n_draws = n_draws
-        self.thin = thin
-        self.chain_start = chain_start
-        self.checkpoint = checkpoint
-        self.dtype = dtype
-        self.progress = progress
-        self.random_state = random_state
+    max_clusters: int = field(default=20, kw_only=False)
+    method: str = "vb"
+    likelihoods: str | Family | Mapping[str, str | Family] | None = None
+    null: str = "fitted"
+    max_factors: int = 30
+    concentration: float = 1.0
+    sparsity: float | Mapping[str, float] = 3.0
+    feature_sparsity: Mapping[Any, float] | None = None
+    smoothness: float | Mapping[Any, float] = 2.5
+    scale_by_degree: bool = True
+    factorized: bool = False
+    start: Any = "search"
+    n_starts: int = 4
+    min_cluster_size: int = 5
+    max_samples: int | None = 50_000
+    max_iter: int = 1000
+    tol: float = 1e-4
+    elbo_tol: float | None = 1e-3
+    n_chains: int = 4
+    n_warmup: int = 200
+    n_draws: int = 500
+    thin: int = 1
+    chain_start: str = "vb"
+    checkpoint: str | PathLike | None = None
+    mesh: jax.sharding.Mesh | None = None
+    dtype: str = "float32"
+    progress: bool | None = None
+    random_state: Any = None
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
@@ -150,6 +127,8 @@ class Nebula(Clusters):
         check_choice("dtype", self.dtype, ["float32", "float64"])
         for name in ("max_clusters", "n_starts", "min_cluster_size", "max_iter", "n_chains", "thin"):
             check_count(name, getattr(self, name))
+        check_mesh(self.mesh)
+        check_count("max_samples", self.max_samples, least=2, optional=True)
         check_count("max_factors", self.max_factors, least=0)
         check_between("concentration", self.concentration)
         check_between("tol", self.tol, closed=True)
@@ -159,7 +138,6 @@ class Nebula(Clusters):
 
     def _describe_inputs(self, inputs: Inputs, graph: Graph | None) -> None:
         """Learn how to read each modality, and lay the graph over their features."""
-        self._check_settings()
         if not isinstance(graph, Graph | None):
             raise TypeError("graph must be a nebula_jax.Graph; build one with Graph.from_edges or its like.")
         if inputs.covariates is not None and self.null == "fixed":
@@ -213,7 +191,9 @@ class Nebula(Clusters):
                     modality.likelihood, n_categories, self.max_factors, self.design_ is not None
                 )
             favoured = etas[features.modalities == number] <= etas.min() + _DISFAVOURED
-            modalities.append((family, partial(inputs.observations, modality, self.design_, self.dtype), favoured))
+            modalities.append(
+                (family, partial(inputs.observations, modality, self.design_, self.dtype, self.mesh), favoured)
+            )
         embed = self._searches() or self.method == "gibbs"
         families, data, embedding = prepare_modalities(modalities, groups, self.null == "fitted", embed)
         prior = jax.device_put(self._prior(self.concentration, self.sparsity, self.smoothness))
@@ -221,7 +201,16 @@ class Nebula(Clusters):
         least_gain = -np.inf if self.elbo_tol is None else self.elbo_tol * inputs.n
         settings = vb.Settings(self.tol, least_gain, 100 if self.factorized else 3, keep_empty=self._searches())
         return Problem(
-            families, data, prior, settings, self.max_clusters, self.max_iter, self.factorized, embedding
+            families,
+            data,
+            prior,
+            settings,
+            self.max_clusters,
+            self.max_iter,
+            self.factorized,
+            embedding,
+            inputs.n,
+            self.mesh,
         )
 
     def _starts(self, inputs: Inputs, rng: np.random.Generator, bar: Any) -> tuple[Problem, list[np.ndarray]]:
@@ -269,17 +258,24 @@ class Nebula(Clusters):
             size_factors: (n,) depths of count modalities, or a mapping of them; near one on average.
         """
         inputs, rng = Inputs.of(data, covariates, size_factors), random_generator(self.random_state)
-        self._describe_inputs(inputs, graph)
+        self._check_settings()
+        learned = inputs
+        if self.method == "vb" and self._searches() and inputs.n > (self.max_samples or inputs.n):
+            learned = inputs.take(np.sort(rng.choice(inputs.n, self.max_samples, replace=False)))
+        self._describe_inputs(learned, graph)
         with self._precision(), progress_bar(None, "Nebula", "run", self.progress) as bar:
-            problem, starts = self._starts(inputs, rng, bar)
-            states = (problem.finish(problem.start(start), bar) for start in starts)
-            self._conclude(problem, max(states, key=_last_elbo), inputs, rng, bar)
+            problem, starts = self._starts(learned, rng, bar)
+            self._conclude(problem, problem.finish_best(starts, bar), learned, rng, bar)
+        if learned is not inputs:
+            del problem
+            self._assign_all(inputs)
         return self
 
     def fit_grid(
         self, inputs: Inputs, graph: Graph | None, grid: list[dict[str, Any]], score: Callable[[np.ndarray], float]
     ) -> pd.DataFrame:
         """Take on the settings of `grid` whose labels score highest, and tabulate all. See `select`."""
+        self._check_settings()
         self._describe_inputs(inputs, graph)
         own = {"concentration": self.concentration, "sparsity": self.sparsity, "smoothness": self.smoothness}
         priors, rng = [self._prior(**own | settings) for settings in grid], random_generator(self.random_state)
@@ -308,17 +304,14 @@ class Nebula(Clusters):
         if self.method == "gibbs":
             assert problem.embedding is not None
             points = problem.embedding.whitened(0.5).astype(self.dtype)
+            points = pad_rows(points, len(state.responsibilities))
             target = jax.device_put(gibbs.Target(self.state_.families, problem.data, problem.prior, points))
             disperse = (
                 partial(dispersed, points, self.max_clusters, rng) if self.chain_start == "dispersed" else None
             )
             checkpoints = Checkpoints.of(self, target)
-            sampler = Sampler(target, self.n_warmup, self.n_draws, self.thin, checkpoints, bar)
+            sampler = Sampler(target, self.n_warmup, self.n_draws, self.thin, checkpoints, self.mesh, bar)
             self._adopt_sampled(
                 problem, sampler.sample(first_chains(self.state_, self.n_chains, disperse, rng), inputs.n)
             )
         self._warn()
-
-
-def _last_elbo(state: vb.State) -> float:
-    return float(np.nan_to_num(np.asarray(state.elbos)[int(state.iteration) - 1], nan=-np.inf))

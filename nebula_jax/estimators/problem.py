@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
 from ctxnet.cohort.checkpoints import Checkpoints
-from ctxnet.cohort.devices import stack
+from ctxnet.cohort.devices import JOBS, SAMPLES, axis_size, pad_rows, padded_length, shard, stack, unstack
 from nebula_jax.core import Data, FactorGaussian, Family, Observations, Prior, vb
 from nebula_jax.core.components import noise_edge
 from nebula_jax.estimators.embedding import Embedding, components
@@ -21,6 +20,7 @@ _FACTOR_BUCKET = 4
 _SWEEP_BYTES = 2**30
 _LARGE_BYTES = 2**26
 _SETTINGS_PER_CHUNK = 12
+_run_stacked = jax.jit(jax.vmap(vb.run, (0, None, None, None, None)))
 
 
 @partial(jax.jit, static_argnames="fit_null")
@@ -64,7 +64,7 @@ def _with_room_for_its_factors(family: FactorGaussian, data: Data, p: int) -> Fa
 
 @dataclass(frozen=True)
 class Problem:
-    """What every VB run on one data set shares."""
+    """What every VB run on one data set shares. Any rows after the first `n` only pad the mesh's shards."""
 
     families: tuple[Family, ...]
     data: tuple[Data, ...]
@@ -74,6 +74,8 @@ class Problem:
     max_iterations: int
     factorized: bool
     embedding: Embedding | None
+    n: int
+    mesh: jax.sharding.Mesh | None
 
     @property
     def baseline(self) -> float:
@@ -91,8 +93,10 @@ class Problem:
         first = known = responsibilities.astype(dtype)
         if coarse is not None:
             known = np.array([first[coarse == label].mean(0) for label in range(coarse.max() + 1)])[coarse]
+        n_rows = len(self.data[0].baseline)
+        first, known = shard((pad_rows(first, n_rows), pad_rows(known, n_rows)), self.mesh, SAMPLES)
         state = vb.init(self.families, self.data, self.prior, known, self.max_iterations, self.factorized)
-        return state._replace(responsibilities=jnp.asarray(first))
+        return state._replace(responsibilities=first)
 
     def advance(self, state: vb.State, steps: int) -> vb.State:
         """Up to `steps` more iterations."""
@@ -105,17 +109,28 @@ class Problem:
             bar.update()
         return state
 
+    def finish_best(self, starts: list[np.ndarray], bar: tqdm) -> vb.State:
+        """The end with the highest ELBO. The starts run side by side if the mesh has room for jobs."""
+        states: Any = (self.finish(self.start(start), bar) for start in starts)
+        if len(starts) > 1 and axis_size(self.mesh, JOBS) > 1:
+            firsts = shard(stack([self.start(start) for start in starts]), self.mesh, JOBS)
+            states = unstack(_run_stacked(firsts, self.data, self.prior, self.settings, self.max_iterations))
+        return max(
+            states,
+            key=lambda state: np.nan_to_num(jax.device_get(state.elbos)[int(state.iteration) - 1], nan=-np.inf),
+        )
+
     def sweep(self, start: np.ndarray, priors: list[Prior], checkpoints: Checkpoints, bar: tqdm) -> vb.Outcome:
         """The outcome of one start under each prior. They differ in their numbers, and not in their graph."""
         varied = stack([(prior.concentration, prior.ising.sparsity, prior.ising.couplings) for prior in priors])
-        state, count, on_cpu = self.start(start), len(priors), jax.default_backend() == "cpu"
+        state, count, on_cpu = self.start(start), len(priors), jax.default_backend() == "cpu" and self.mesh is None
         fitting = _SWEEP_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(state))
-        size = int(np.clip(_SETTINGS_PER_CHUNK if on_cpu else fitting, 1, count))
+        size = padded_length(int(np.clip(_SETTINGS_PER_CHUNK if on_cpu else fitting, 1, count)), self.mesh, JOBS)
 
         def advance(progress: tuple[vb.Outcome, int]) -> tuple[vb.Outcome, int]:
             outcomes, done = progress
             numbers = np.arange(done, done + size).clip(max=count - 1)
-            concentrations, sparsities, couplings = (values[numbers] for values in varied)
+            concentrations, sparsities, couplings = shard([values[numbers] for values in varied], self.mesh, JOBS)
             chunk = Prior(concentrations, self.prior.ising._replace(sparsity=sparsities, couplings=couplings))
             # A batch waits for its slowest fit, which only pays where there are idle lanes to fill.
             for store, values in zip(
@@ -126,12 +141,12 @@ class Problem:
             return outcomes, done + size
 
         empty: Any = (
-            np.zeros((count, len(start)), np.int16),
+            np.zeros((count, len(state.responsibilities)), np.int16),
             *(np.zeros(count, kind) for kind in (float, int, bool)),
         )
-        return checkpoints.run((start, varied), (vb.Outcome(*empty), 0), advance, lambda state: state[1] >= count)[
-            0
-        ]
+        return checkpoints.run(
+            (start, varied, empty[0].shape), (vb.Outcome(*empty), 0), advance, lambda state: state[1] >= count
+        )[0]
 
 
 def prepare_modalities(
@@ -147,14 +162,20 @@ def prepare_modalities(
     families, data, parts = [], [], []
     for family, load, mask in modalities:
         observations = load()
-        family = _fitted(family, observations, jnp.asarray(groups, observations.sizes.dtype), fit_null)
+        family = _fitted(
+            family,
+            observations,
+            pad_rows(groups, len(observations.sizes)).astype(observations.sizes.dtype),
+            fit_null,
+        )
         part = prepare(family, observations, in_place=not embed)
         if isinstance(family, FactorGaussian):
             part = part._replace(components=components(family, observations, part, np.ones_like(mask)))
         if embed and mask.any():
             found = part.components if mask.all() else None
             found = found or components(family, observations, part, mask)
-            parts.append((family, found, int(mask.sum()), np.asarray(part.observed).max(1)))
+            found = found._replace(scores=jax.device_get(found.scores)[: len(groups)])
+            parts.append((family, found, int(mask.sum()), np.asarray(part.observed).max(1)[: len(groups)]))
         families.append(
             _with_room_for_its_factors(family, part, len(mask)) if isinstance(family, FactorGaussian) else family
         )

@@ -30,6 +30,8 @@ from nebula_jax.estimators.problem import Problem
 from nebula_jax.statistics import draws
 
 _LARGEST_R_HAT = 1.05
+_ENTRIES_AT_ONCE = 2**23
+_FEWEST_ROWS = 512
 
 
 class Clusters(Saveable, ClusterMixin, BaseEstimator):
@@ -63,6 +65,8 @@ class Clusters(Saveable, ClusterMixin, BaseEstimator):
     likelihoods_: dict[str, str]
     design_: Design | None
     graph_: Graph
+    samples_: pd.Index | None
+    n_features_in_: int
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -138,22 +142,44 @@ class Clusters(Saveable, ClusterMixin, BaseEstimator):
 
     def _log_joint(self, data: Any, covariates: Any, size_factors: Any) -> np.ndarray:
         check_is_fitted(self, "labels_")
-        if not isinstance(data, Mapping) and not is_mudata(data) and len(self.modalities_) == 1:
+        if not isinstance(data, Mapping | Inputs) and not is_mudata(data) and len(self.modalities_) == 1:
             data = {self.modalities_[0].name: data}
         inputs = Inputs.of(data, covariates, size_factors)
         if unknown := [name for name in inputs.tables if name not in self.likelihoods_]:
             raise ValueError(
                 f"The model has no modality {some(unknown)}; pass a mapping with any of {some(self.likelihoods_)}."
             )
+        size = max(_FEWEST_ROWS, _ENTRIES_AT_ONCE // self.n_features_in_)
+        parts = (
+            [inputs]
+            if inputs.n <= size
+            else map(inputs.take, np.split(np.arange(inputs.n), range(size, inputs.n, size)))
+        )
         with self._precision():
-            observations = {
-                number: inputs.observations(modality, self.design_, self.dtype)
-                for number, modality in enumerate(self.modalities_)
-                if modality.name in inputs.tables
-            }
-            if self.snapshots_:
-                return sampled_log_joint(self.state_, self.snapshots_, observations)
-            return variational_log_joint(self.state_, observations)[:, self.clusters_]
+            return np.vstack(list(map(self._log_joint_of, parts)))
+
+    def _log_joint_of(self, inputs: Inputs) -> np.ndarray:
+        observations = {
+            number: inputs.observations(modality, self.design_, self.dtype)
+            for number, modality in enumerate(self.modalities_)
+            if modality.name in inputs.tables
+        }
+        if self.snapshots_:
+            return sampled_log_joint(self.state_, self.snapshots_, observations)
+        return variational_log_joint(self.state_, observations)[:, self.clusters_]
+
+    def _assign_all(self, inputs: Inputs) -> None:
+        """Extend a fit from a sample to the whole cohort, and put its clusters in order of their full sizes."""
+        probs = self.predict_proba(inputs).astype(self.dtype)
+        order = np.argsort(-np.bincount(probs.argmax(1), minlength=self.n_clusters_), kind="stable")
+        self.samples_, self.clusters_, self.responsibilities_ = (
+            inputs.samples,
+            self.clusters_[order],
+            probs[:, order],
+        )
+        self.labels_ = self.responsibilities_.argmax(1)
+        for tables in (self.selection_probs_, self.effects_):
+            tables |= {name: table[order].set_axis(table.columns, axis=1) for name, table in tables.items()}
 
     def predict_proba(self, data: Any, *, covariates: Any = None, size_factors: Any = None) -> np.ndarray:
         """(n, n_clusters_) probabilities for new samples, from any of the modalities and features."""

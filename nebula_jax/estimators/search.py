@@ -70,7 +70,7 @@ class Search:
                 elbos = np.asarray(state.elbos, float)[: int(state.iteration)]
                 if elbos[-1] + _OPTIMISM * np.ptp(elbos[-2:]) < to_beat:
                     break
-            reached = geometry.renumber(np.asarray(state.responsibilities).argmax(1))
+            reached = geometry.renumber(np.asarray(state.responsibilities)[: len(labels)].argmax(1))
             sound = np.isfinite(elbos[-1]) and np.bincount(reached).min() >= self.min_size
             self.trials[key] = Trial(elbos[-1] if sound else -np.inf, labels, reached)
             self.bar.update()

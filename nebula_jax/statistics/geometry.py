@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.cluster import KMeans
 
-GAP = 5.0
+# A gap, in standard deviations, and the share of the samples that a group needs for that gap to count.
+_ISLANDS = ((8.0, 1 / 30), (5.0, 1 / 10))
 _ROWS_PER_PIECE = 12
 _SMALLEST_ISLAND = 5
 _DONORS = 1000
@@ -127,6 +128,9 @@ def agglomerate(points: np.ndarray, labels: np.ndarray) -> Iterator[tuple[np.nda
 
 def islands(points: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
     """The rows of each group of these fine clusters that a wide gap parts from all the rest."""
-    groups = next(coarse for coarse, separation in agglomerate(points, labels) if separation > GAP)
-    large = np.flatnonzero(np.bincount(groups) >= max(_SMALLEST_ISLAND, len(points) // 30))
-    return [np.flatnonzero(groups == group) for group in large]
+    ladder, found = list(agglomerate(points, labels)), []
+    for gap, share in _ISLANDS:
+        groups = next(coarse for coarse, separation in ladder if separation > gap)
+        large = np.flatnonzero(np.bincount(groups) >= max(_SMALLEST_ISLAND, share * len(points)))
+        found.append([np.flatnonzero(groups == group) for group in large])
+    return max(found, key=len)
