@@ -12,11 +12,11 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
 import nebula_jax
-from benchmarks import real
 from benchmarks.nebula_speed import mixture
 from benchmarks.peers import python_peer, r_nebula
 from benchmarks.report import data_folder, run_parts, show, timed
 from ctxnet.cohort import simulated
+from experiments import data as real
 from nebula_jax import Graph, Nebula
 
 SEEDS = range(5)
@@ -95,7 +95,7 @@ def others() -> None:
         }
         for method, peer in (
             ("Leiden", python_peer("leiden", X=X)),
-            ("R nebula", r_nebula(tables, 10, limit=300)),
+            ("R nebula", r_nebula(tables, 10, limit=120)),
         ):
             found |= {method: (float(peer["seconds"]), peer["labels"])} if peer else {}
         rows = {key: (seconds, len(set(own)), agreement(reference, own)) for key, (seconds, own) in found.items()}

@@ -11,10 +11,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import BayesianGaussianMixture
 
 import nebula_jax
-from benchmarks import real
 from benchmarks.peers import r_nebula
 from benchmarks.report import data_folder, in_new_process, median_seconds, peak_gigabytes, run_parts, show, timed
 from ctxnet.cohort.simulated import timing_cohort
+from experiments import data as real
 from nebula_jax import Graph, Nebula, core, paper_grid
 from nebula_jax.core import vb
 

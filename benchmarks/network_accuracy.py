@@ -7,11 +7,11 @@ import pandas as pd
 from scipy import stats
 
 import ctxnet
-from benchmarks import real
 from benchmarks.cohorts import HARD_COHORTS, as_context, varied_cohort, wide_cohort
 from benchmarks.report import data_folder, in_new_process, peak_gigabytes, run_parts, show, timed
 from ctxnet.cohort.simulated import N_TRAIN, network_cohort, network_error, sliding_correlation
 from ctxnet.estimators.contextualized import ESTIMATORS
+from experiments import data as real
 
 STRONG = {"means": "context", "shrink": True}
 

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from benchmarks import real
 from benchmarks.peers import python_peer
 from benchmarks.report import data_folder, in_new_process, median_seconds, run_parts, show, timed
 from ctxnet import core
@@ -14,6 +13,7 @@ from ctxnet.cohort.design import Design
 from ctxnet.cohort.simulated import N_TRAIN, network_cohort
 from ctxnet.core.networks import NETWORK_CLASSES
 from ctxnet.estimators.contextualized import ESTIMATORS
+from experiments import data as real
 
 
 def simulated() -> tuple[np.ndarray, np.ndarray]:
@@ -41,6 +41,8 @@ def epochs() -> None:
             arguments = trainer, state, samples, split, settings, 3
             cold, warm = timed(core.run, *arguments)[0], median_seconds(core.run, *arguments)
             row = rows[network, batch_size] = {"compile s": cold - warm, "epoch s": warm / 3}
+            weights = sum(leaf.size for leaf in jax.tree.leaves(state.params))
+            row["GFLOP/s"] = 1e-9 * weights * (6 * cut + 2 * (len(C) - cut)) / row["epoch s"]
             if peer := peer_fit(C, X, network, batch_size, epochs=3):
                 row |= {"peer epoch s": peer["seconds"] / 3, "times faster": peer["seconds"] / warm}
     show("An epoch of the published recipe on network_cohort, with validation:", pd.DataFrame(rows).T)

@@ -153,12 +153,14 @@ def step(state: State, data: Sequence[Data], prior: Prior, settings: Settings) -
     log_joint = jnp.where(closed, -jnp.inf, log_joint)
     responsibilities = jax.nn.softmax(log_joint) * included(data)[:, None]
     bound = jnp.sum(jax.nn.logsumexp(log_joint, axis=1) * included(data)) + _shared_terms(new, prior)
-    pairs = zip((responsibilities, *new.selection), (state.responsibilities, *state.selection))
+    moved = jnp.abs(jnp.hstack(new.selection) - jnp.hstack(state.selection)).max()
+    # Selection logits are differences of sums over all samples, so rounding alone keeps them moving this far.
+    moved *= moved > 8 * jnp.finfo(moved.dtype).eps * len(responsibilities)
     return new._replace(
         responsibilities=responsibilities,
         iteration=state.iteration + 1,
         elbos=state.elbos.at[state.iteration].set(bound),
-        change=jnp.max(jnp.array([jnp.abs(after - before).max() for after, before in pairs])),
+        change=jnp.maximum(moved, jnp.abs(responsibilities - state.responsibilities).max()),
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ctxnet import shared_samples
 from nebula_jax import Graph
 
 
@@ -41,9 +42,9 @@ def log_normalized(raw: pd.DataFrame, n_genes: int = 2000) -> pd.DataFrame:
     return logs[logs.var().nlargest(n_genes).index]
 
 
-def pbmc_facs(folder: Path, raw: bool = False) -> Clustering:
+def pbmc_facs(folder: Path, raw: bool = False, n_genes: int = 2000) -> Clustering:
     umis = counts(folder / "pbmc_facs" / "pbmc_facs.h5ad")
-    logs, labels = log_normalized(umis), table(folder / "pbmc_facs", "labels").loc[umis.index]
+    logs, labels = log_normalized(umis, n_genes), table(folder / "pbmc_facs", "labels").loc[umis.index]
     is_cd8 = labels["subpopulation"].str.contains("CD8")
     split = labels["cell_type"].where(~is_cd8, "CD8")
     return Clustering({"rna": umis[logs.columns] if raw else logs}, labels.assign(cd4_and_cd8=split))
@@ -75,3 +76,17 @@ def colon_edges(folder: Path) -> np.ndarray:
     edges = pd.read_csv(folder / "tcga_colon" / "network.csv.gz").to_numpy()
     edges = edges[(edges[:, :2] != edges[:, 2:]).any(1)]
     return np.unique(np.r_[edges, np.roll(edges, 2, axis=1)], axis=0)
+
+
+def pancancer(folder: Path) -> Clustering:
+    """Standardised panel genes and driver alterations, with the pathway and immune graph."""
+    rna, dna = expression_panel(folder).data["rna"], table(folder / "tcga_pancancer", "driver_alterations")
+    data = shared_samples({"rna": (rna - rna.mean()) / rna.std(), "dna": dna})
+    sets = folder / "gene_sets"
+    graph = Graph.from_gene_sets(sets / "oncogenic_pathways.gmt") | Graph.same_gene()
+    graph |= Graph.from_gene_sets(sets / "immune_signatures.gmt", "rna")
+    return Clustering(data, table(folder / "tcga_pancancer", "clinical").loc[data["rna"].index], graph)
+
+
+def survival(folder: Path, endpoint: str = "os") -> pd.DataFrame:
+    return table(folder / "tcga_pancancer", "survival")[[f"{endpoint}_days", f"{endpoint}_event"]]

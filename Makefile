@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+.PHONY: demo test lint docs accelerator
+
+demo: $(VENV)/.demo
+	$(BIN)/python -m experiments.demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict --config-file .mkdocs.yml
+
+# Uses $(PYTHON) as it is, since that is where the user's accelerator build of JAX is installed.
+accelerator:
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -n auto --maxprocesses 8 tests/core tests/networks tests/nebula
+	$(PYTHON) -m benchmarks.accelerator
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/uv
+	$(INSTALL) -e ".[plots,report]" && touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) -e ".[$*]" && touch $@

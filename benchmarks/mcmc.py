@@ -1,0 +1,132 @@
+"""The Gibbs sampler beside VB, NumPyro's generic sampler and the R package."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+from numpyro import distributions as dist
+from numpyro.infer import MCMC, NUTS, DiscreteHMCGibbs
+from numpyro.infer.util import log_density
+from sklearn.metrics import adjusted_rand_score
+
+from benchmarks.nebula_speed import NEVER, published
+from benchmarks.peers import r_nebula
+from benchmarks.report import data_folder, median_seconds, run_parts, show, timed
+from ctxnet.cohort import simulated
+from experiments import data as real
+from nebula_jax import Nebula, core
+from nebula_jax.core import gibbs, vb
+from nebula_jax.statistics.draws import diagnose
+
+
+def sweeps() -> None:
+    tables = simulated.timing_cohort(1000, 10_000)[0]
+    first, data, prior = published(tables)
+    fitted = vb.run(first, data, prior, NEVER, 10)
+    target = gibbs.Target(fitted.families, tuple(data), prior, jnp.asarray(tables["continuous"][:, :5]))
+    chain = gibbs.Chain(gibbs.init(jax.random.key(0), fitted), jax.random.key(1))
+    row = {
+        "sweep s": median_seconds(gibbs.run, chain, target, 20) / 20,
+        "first VB iteration s": median_seconds(vb.run, first, data, prior, NEVER, 1),
+        "settled VB iteration s": median_seconds(vb.run, fitted, data, prior, NEVER, 20) / 20,
+    }
+    show("The published model at 1,000 x 10,000:", pd.Series(row))
+
+
+def generic() -> None:
+    n, p, h, rng = 60, 30, 4, np.random.default_rng(0)
+    values = rng.random((n, p)) < np.where(np.arange(p) // 6 == rng.integers(3, size=(n, 1)), 0.95, 0.4)
+    families, rows = (core.Bernoulli(),), (core.Observations.complete(values),)
+    prior, data = core.Prior(1.0, core.Ising.independent(jnp.ones(p))), (families[0].prepare(rows[0]),)
+
+    def same_model() -> None:
+        """The generic sampler needs sites that it can enumerate. They carry no density of their own."""
+        kinds = {
+            "sticks": dist.Normal().expand([h - 1]),
+            "assignments": dist.Categorical(jnp.ones(h) / h).expand([n]),
+            "selected": dist.Bernoulli(0.5).expand([h, p]),
+            "0/parameters": dist.Uniform().expand([h, p]),
+        }
+        sites = {name: numpyro.sample(name, kind.mask(False)) for name, kind in kinds.items()}
+        with numpyro.handlers.block():
+            density = log_density(core.model, (families, rows, prior, h), {}, sites)[0]
+        numpyro.factor("density", density)
+
+    @jax.vmap
+    def summaries(sites: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        state = gibbs.from_sites(sites, 1)
+        joint = jax.nn.logsumexp(gibbs.log_joint(state, families, data)[0], axis=1).sum()
+        return {"log_likelihood": joint, "n_selected": state.selected.sum(1)[state.assignments].mean()}
+
+    def rates(seconds: float, draws: Any) -> dict[str, float]:
+        found = {name: diagnose(np.asarray(draws[name])[None]) for name in ("log_likelihood", "n_selected")}
+        return {f"{name} mean": own["mean"] for name, own in found.items()} | {
+            "ESS/s": min(own["ess"] for own in found.values()) / seconds
+        }
+
+    theirs = MCMC(DiscreteHMCGibbs(NUTS(same_model)), num_warmup=300, num_samples=1000, progress_bar=False)
+    theirs.run(jax.random.key(0))
+    advance = jax.jit(
+        lambda state: jax.lax.scan(
+            lambda old, _: (new := theirs.sampler.sample(old, (), {}), new.z), state, length=1000
+        )[1]
+    )
+    constrain = jax.vmap(theirs.sampler.postprocess_fn((), {}))
+    seconds, draws = [timed(advance, theirs.last_state) for _ in range(2)][1]
+    table = {"DiscreteHMCGibbs": rates(seconds, summaries(constrain(draws)))}
+
+    fitted = vb.fit(families, rows, prior, jnp.asarray(rng.dirichlet(np.ones(h), n), float))
+    target = gibbs.Target(families, data, prior, rows[0].values)
+    chain = gibbs.run(gibbs.Chain(gibbs.init(jax.random.key(0), fitted), jax.random.key(1)), target, 10_000)[0]
+    seconds, (_, draws, _) = timed(gibbs.run, chain, target, 10_000)
+    show(
+        f"{n} samples by {p} binary features, compiled:",
+        pd.DataFrame(table | {"ours": rates(seconds, draws._asdict())}).T,
+    )
+
+
+def colon() -> None:
+    if not (folder := data_folder()):
+        return
+    data, _, graph = real.tcga_colon(folder)
+    for name, make in (("published", Nebula.paper), ("default", Nebula)):
+        seconds, model = timed(make(method="gibbs", random_state=0).fit, data, graph=graph)
+        show(f"Four {name} chains of 700 sweeps on tcga_colon, in {seconds:.0f} s:", model.diagnostics_)
+    if peer := r_nebula([table.to_numpy() for table in data.values()], 10, real.colon_edges(folder)):
+        print(f"One VB fit of the R package: {peer['seconds']:.0f} s")
+
+
+def against_vb() -> None:
+    cohorts = {
+        "weak_signal_cohort(0.8)": lambda seed: simulated.weak_signal_cohort(0.8, seed),
+        "correlated_cohort(3)": lambda seed: simulated.correlated_cohort(3, seed),
+    }
+    rows = []
+    for name, draw in cohorts.items():
+        for seed in range(2):
+            data, truth = draw(seed)
+            for method in ("vb", "gibbs"):
+                seconds, model = timed(Nebula(10, method=method, n_chains=2, random_state=seed).fit, data)
+                right = pd.crosstab(model.labels_, truth).idxmax(axis=1).to_numpy()[model.labels_] == truth
+                row = {
+                    "cohort": name,
+                    "method": method,
+                    "seconds": seconds,
+                    "ARI": adjusted_rand_score(truth, model.labels_),
+                }
+                rows.append(row | {"right": right.mean(), "claimed": model.responsibilities_.max(1).mean()})
+    table = (
+        pd.DataFrame(rows)
+        .groupby(["cohort", "method"])
+        .agg({"seconds": "min", "ARI": "mean", "right": "mean", "claimed": "mean"})
+    )
+    show("Default fits, two chains, two seeds; the shares of samples rightly placed, and as claimed:", table)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    run_parts(__doc__, sweeps, generic, colon, against_vb)

@@ -1,0 +1,1 @@
+"""Both papers' experiments. docs/reproduction.md has their results."""
