@@ -32,9 +32,8 @@ for name, model in {
     "contextualized": networks,
     "one per disease": ctxnet.CohortNetworks("disease", shrink=True).fit(C[train], X[train]),
 }.items():
-    print(
-        f"  {name}: {simulated.network_error(model.predict_partial_correlations(C[~train]), -cohort.precisions[~train]):.2f}"
-    )
+    error = simulated.network_error(model.predict_partial_correlations(C[~train]), -cohort.precisions[~train])
+    print(f"  {name}: {error:.2f}")
 outcomes = survival(cohort.context[:, 25])
 ctxnet.write_report(
     networks, C, X, run.out / "networks.html", train=train, by="disease", survival=outcomes, overwrite=True
@@ -44,13 +43,10 @@ values, truth, pathways = simulated.pathway_cohort(0.6)
 data = pd.DataFrame(values).add_prefix("gene ")
 graph = nebula_jax.Graph.from_gene_sets({name: data.columns[genes] for name, genes in pathways.items()})
 clusters = nebula_jax.Nebula(random_state=0).fit(data, graph=graph)
-selected = (clusters.selection_probs_["data"] > 0.5).any(axis=1)
-print(
-    f"nebula_jax: {clusters.n_clusters_} clusters where there are 3; adjusted Rand index {ctxnet.agreement(clusters.labels_, truth)['ari']:.2f}."
-)
-print(
-    f"  It selected {selected[:140].mean():.0%} of the genes that differ, and {selected[140:].mean():.1%} of the rest."
-)
+differing, others = np.split((clusters.selection_probs_["data"] > 0.5).any(axis=1).to_numpy(), [140])
+index = ctxnet.agreement(clusters.labels_, truth)["ari"]
+print(f"nebula_jax: {clusters.n_clusters_} clusters where there are 3; adjusted Rand index {index:.2f}.")
+print(f"  It selected {differing.mean():.0%} of the genes that differ, and {others.mean():.1%} of the rest.")
 extras = {"annotations": pd.DataFrame({"truth": truth.astype(str)}), "survival": survival(0.7 * truth)}
 nebula_jax.write_report(
     clusters, data, run.out / "clusters.html", n_resamples=0 if run.quick else 3, overwrite=True, **extras

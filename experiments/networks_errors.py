@@ -24,7 +24,9 @@ for network in ["markov"] if run.quick else ["markov", "neighborhood", "correlat
         by_disease = errors.groupby(C["cancer_type"]).mean()
         run.table(
             "networks_figure_3a",
-            by_disease[["published", "default"]].apply(lambda own: by_disease.gt(own, axis=0).sum()),
+            pd.DataFrame(
+                {f"diseases that {name} wins": by_disease.gt(by_disease[name], axis=0).sum() for name in spreads}
+            ),
         )
         axes = run.panels(1, size=(10, 4))
         ctxnet.plots.errors_by_disease(shown, C["cancer_type"], relative_to="cohorts", ax=axes[0])

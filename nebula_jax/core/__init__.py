@@ -11,7 +11,7 @@ from nebula_jax.core.families.gaussian import Gaussian
 from nebula_jax.core.ising import Ising
 from nebula_jax.core.kernel import NebulaGibbs
 from nebula_jax.core.model import Prior, model
-from nebula_jax.core.observations import Observations
+from nebula_jax.core.observations import Observations, totals
 
 __all__ = [
     "AdjustedCategorical",
@@ -30,5 +30,6 @@ __all__ = [
     "Prior",
     "gibbs",
     "model",
+    "totals",
     "vb",
 ]

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 import nebula_jax
 from ctxnet.cohort import simulated
 from nebula_jax import Nebula
-from tests.nebula.conftest import N, P, draw_cohort
+from tests.cohorts import N, P, draw_cohort
 
 
 def test_finds_the_clusters_and_their_markers(fitted, cohort):
@@ -108,6 +108,16 @@ def test_markers_are_found_when_shifts_lie_along_the_factors():
     model = Nebula(random_state=0).fit(data)
     selected = (model.selection_probs_["data"] > 0.5).any(axis=1)
     assert ari(truth, model.labels_) > 0.95 and selected[:250].mean() > 0.9 and selected[250:].mean() < 0.03
+
+
+def test_a_large_cohort_is_learned_from_a_sample_and_assigned_whole(fitted, cohort, monkeypatch):
+    monkeypatch.setattr("nebula_jax.estimators.results._ENTRIES_AT_ONCE", 1)
+    monkeypatch.setattr("nebula_jax.estimators.results._FEWEST_ROWS", 50)
+    data = {"rna": cohort[0]["rna"], "dna": cohort[0]["dna"][50:]}
+    model = clone(fitted).set_params(max_samples=120).fit(data)
+    assert ari(cohort[1], model.labels_) == 1 and (np.diff(np.bincount(model.labels_)) <= 0).all()
+    np.testing.assert_array_equal(model.predict(data), model.labels_)
+    assert model.effects_["rna"][0].argmax() // 10 == cohort[1][model.labels_ == 0][0]
 
 
 def test_limits_are_reported(cohort):

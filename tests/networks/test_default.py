@@ -8,7 +8,7 @@ from sklearn.base import clone
 import ctxnet
 from ctxnet.cohort.simulated import network_error
 from ctxnet.estimators.contextualized import ESTIMATORS
-from tests.networks.conftest import draw_tumours
+from tests.cohorts import draw_tumours
 
 
 def test_recovers_rewiring_and_ignores_the_rest(markov, tumours, unseen):
@@ -90,6 +90,13 @@ def test_summaries_name_the_edges(markov, unseen):
     top = markov.difference(unseen.C[lung], unseen.C[~lung]).iloc[0]
     assert (top["source"], top["target"]) == ("C", "D") and top["difference"] == pytest.approx(0.8, abs=0.2)
     assert set(markov.hubs(unseen.C[lung]).index[:2]) == set(markov.top_edges(unseen.C[lung], 1).iloc[0, :2])
+
+
+def test_missing_genes_are_imputed_by_their_conditional_means(markov, unseen):
+    C, X = unseen.C[:1], unseen.X[:1].assign(A=np.nan, B=np.nan)
+    covariance, mean = np.linalg.inv(markov.predict_precisions(C)[0]), markov.sample_networks(C).means[0]
+    expected = mean[:2] + covariance[:2, 2:] @ np.linalg.solve(covariance[2:, 2:], X.iloc[0, 2:] - mean[2:])
+    np.testing.assert_allclose(markov.predict_expression(C, X).iloc[0, :2], expected, rtol=1e-4)
 
 
 def test_missing_genes_are_neither_dropped_nor_inflating(markov, tumours, unseen):

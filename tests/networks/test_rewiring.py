@@ -2,7 +2,7 @@ import numpy as np
 from scipy import stats
 
 from ctxnet import rewiring_test
-from tests.networks.conftest import draw_tumours
+from tests.cohorts import draw_tumours
 
 
 def test_finds_the_columns_and_edges_that_rewire(tumours):

@@ -1,0 +1,39 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_same_answers_on_one_two_and_four_devices():
+    finished = subprocess.run(
+        [sys.executable, "-m", "tests.devices.virtual"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stderr[-3000:]
+
+
+def exit_codes(folder, hosts, fatal=0):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "tests.devices.host", str(port), str(hosts)]
+    processes = [
+        subprocess.Popen([*command, str(rank), folder, str(fatal * rank)], cwd=ROOT) for rank in range(hosts)
+    ]
+    try:
+        return [process.wait(120) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_two_hosts_end_with_an_error_when_one_dies_and_resume_to_one_hosts_answer(tmp_path):
+    assert exit_codes(tmp_path / "one", 1) == [0]
+    assert all(exit_codes(tmp_path / "two", 2, fatal=3))
+    assert exit_codes(tmp_path / "two", 2) == [0, 0]
+    alone, together = (np.load(tmp_path / name / "result0.npz") for name in ("one", "two"))
+    assert together["epochs"].tolist() == [3, 4, 5]
+    for name in ("losses", "responsibilities"):
+        np.testing.assert_allclose(together[name], alone[name], atol=1e-3)

@@ -1,0 +1,129 @@
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from ctxnet.commands.main import main as ctxnet
+from nebula_jax.commands.main import main as nebula
+
+ROOT = Path(__file__).parents[2]
+COHORT = "--context C.csv --expression X.tsv"
+
+
+@pytest.fixture(autouse=True)
+def downloads(tumours, cohort, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tumours.C.to_csv("C.csv")
+    tumours.X.rename(columns={"A": "=A1"})[::-1].T.to_csv("X.tsv", sep="\t")
+    for name, table in cohort[0].items():
+        table.to_csv(f"{name}.csv")
+    days = np.random.default_rng(0).exponential(size=900)
+    pd.DataFrame({"OS_STATUS": "1:DECEASED", "OS_DAYS": days}, tumours.C.index).to_csv("survival.csv")
+
+
+def test_ctxnet_fits_predicts_tests_and_reports(markov, tumours, capsys):
+    assert ctxnet(f"fit {COHORT} --out fit".split()) == 0
+    assert ctxnet(f"predict fit {COHORT} --per-sample --out new".split()) == 0
+    assert ctxnet(f"test {COHORT} --out test".split()) == 0
+    assert ctxnet(["report", "fit", "--by", "tissue", "--survival", "survival.csv"]) == 0
+    out, error = capsys.readouterr()
+    assert "900 samples are in every table" in out and not error
+
+    first, again = (pd.read_csv(f"{folder}/samples.csv", index_col=0)["mse"] for folder in ("fit", "new"))
+    np.testing.assert_allclose(first, markov.measure_mses(*tumours[:2]), rtol=0.05, atol=0.01)
+    pd.testing.assert_series_equal(first, again)
+    assert "\n'=A1," in Path("fit/edges.csv").read_text() and "=A1" in nx.read_graphml("fit/network.graphml")
+    assert pd.read_csv("test/overall.csv")["p_value"].item() < 1e-6
+    record = json.loads(Path("fit/run.json").read_text())
+    assert record["inputs"]["C.csv"] == hashlib.sha256(Path("C.csv").read_bytes()).hexdigest()
+    assert record["settings"]["random_state"] == 0 and "jax" in record["versions"]
+
+    Path("C.csv").write_text(Path("C.csv").read_text() + "\n")
+    assert ctxnet(["report", "fit", "--overwrite"]) == 1 and "changed since the fit" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_nebula_fits_samples_predicts_selects_and_reports(fitted):
+    data = "rna.csv dna.csv --max-clusters 6"
+    assert nebula(f"fit {data} --method gibbs --chains 2 --draws 20 --out fit".split()) == 0
+    assert Path("fit/diagnostics.csv").exists()
+    assert nebula(f"fit {data} --out fit --overwrite".split()) == 0
+    assert not Path("fit/diagnostics.csv").exists()
+    assert nebula(["predict", "fit", "rna=rna.csv", "--out", "new"]) == 0
+    assert nebula(f"select {data} --sparsity 2 3 --survival survival.csv --out chosen".split()) == 0
+    assert nebula(["report", "chosen", "--annotations", "C.csv", "--resamples", "0"]) == 0
+    for folder in ("fit", "new"):
+        np.testing.assert_array_equal(pd.read_csv(f"{folder}/clusters.csv")["cluster"], fitted.labels_)
+    assert len(pd.read_csv("chosen/settings.csv")) == 2 and "no evidence" in Path("chosen/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "line", "message"),
+    [
+        (ctxnet, "fit --context absent.csv --expression X.tsv --out o", "absent.csv"),
+        (ctxnet, "fit --context C.csv --expression C.csv --out o", "C.csv must be numeric"),
+        (ctxnet, f"fit {COHORT} --drop height --out o", "no column 'height'"),
+        (ctxnet, f"fit {COHORT} --out .", "not empty"),
+        (ctxnet, "predict C.csv --context C.csv --out o", "not a saved ctxnet model"),
+        (nebula, "fit rna.csv --likelihood rna=bernoulli --out o", "0 or 1"),
+        (nebula, "report .", "nebula-jax fit"),
+    ],
+)
+def test_a_mistake_is_one_line(command, line, message, capsys):
+    assert command(line.split()) == 1
+    (error,) = capsys.readouterr().err.splitlines()
+    assert message in error
+
+
+def test_imports_are_light_and_change_no_setting():
+    script = """
+import sys, ctxnet.commands.main, nebula_jax.commands.main
+assert not {"jax", "numpy", "pandas"} & set(sys.modules)
+import jax
+before = dict(jax.config.values)
+for package in (ctxnet, nebula_jax):
+    [getattr(package, name) for name in package.__all__]
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert not {"matplotlib", "lifelines", "anndata", "plotly"} & set(sys.modules)
+sys.modules["lifelines"] = None
+ctxnet.kaplan_meier([0], [[1, 1]])
+"""
+    assert (
+        "ctxnet[survival]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    )
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_both_jobs(source, tmp_path):
+    uv = shutil.which("uv", path=Path(sys.executable).parent)
+    if not uv or not (ROOT / ".git").exists():
+        pytest.skip("needs uv and a git checkout, as `make test` has")
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([uv, "build", "-q", "--wheel", "-o", "dist", ROOT], check=True)
+        (requirement,) = Path("dist").glob("*.whl")
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--python", sys.executable, "--no-deps", "--target", "site", requirement],
+        check=True,
+    )
+    script = f"""
+import ctxnet.commands.main as a, nebula_jax.commands.main as b
+assert a.__file__.startswith({str(tmp_path)!r}) and b.__file__.startswith({str(tmp_path)!r})
+assert not a.main("fit {COHORT} --out a".split())
+assert not b.main("fit rna.csv dna.csv --max-clusters 6 --out b".split())
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    )
+    assert all(
+        Path("site", name).exists()
+        for name in ("ctxnet/py.typed", "nebula_jax/py.typed", "ctxnet/cohort/page/page.js")
+    )

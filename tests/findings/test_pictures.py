@@ -1,0 +1,57 @@
+import io
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import ctxnet
+import nebula_jax
+
+
+def drawn(picture, *arguments, **keywords):
+    ax = Figure().subplots()
+    assert picture(*arguments, ax=ax, **keywords) is ax
+    ax.figure.savefig(io.BytesIO(), dpi=20)
+    return ax
+
+
+def test_network_pictures(markov, tumours):
+    (C, X, _), plots = tumours, ctxnet.plots
+    lung = C["tissue"] == "lung"
+    assert {text.get_text() for text in drawn(plots.difference, markov, C[lung], C[~lung], n_edges=1).texts} == {
+        "C",
+        "D",
+    }
+    assert len(drawn(plots.network, markov, C[:1]).texts) == 5
+    points = drawn(plots.edge_against_context, markov, C, "A", "B", "age").collections[0].get_offsets()
+    np.testing.assert_allclose(points[:, 1], markov.predict_partial_correlations(C)[:, 0, 1], atol=1e-5)
+    assert len(drawn(plots.edge_against_context, markov, C, "C", "D", "tissue").get_xticks()) == 3
+    assert drawn(plots.archetypes, markov, C).get_yticklabels()[0].get_text() in (
+        "A ~ B",
+        "B ~ A",
+        "C ~ D",
+        "D ~ C",
+    )
+    assert len(drawn(plots.dendrogram, ctxnet.Subtypes(2).fit(markov.transform(C[:50])), C).get_yticks()) == 5
+    errors = markov.measure_mses(C, X).to_frame()
+    np.testing.assert_allclose(
+        drawn(plots.errors_by_disease, errors, C["tissue"]).lines[0].get_ydata(),
+        errors["mse"].groupby(C["tissue"]).mean(),
+    )
+    assert len(drawn(plots.training, markov).lines) == 2
+    legend = drawn(plots.sample_map, X[:40], C["tissue"].replace("gut", r"$\bad$")).get_legend()
+    assert legend.get_texts()[0].get_text() == r"$\bad$"
+
+
+def test_survival_curves_count_those_at_risk():
+    ax = drawn(ctxnet.plots.survival_curves, pd.Series("all", range(10)), np.c_[np.arange(1, 11), np.ones(10)])
+    assert [text.get_text() for text in ax.texts] == ["at risk", "all", "10", "9", "7", "5", "3", "1"]
+
+
+def test_cluster_pictures(sampled, cohort):
+    plots = nebula_jax.plots
+    assert drawn(plots.markers, sampled, cohort[0], per_cluster=2).images[0].get_array().shape == (6, 150)
+    assert drawn(plots.pathways, sampled, {"first": ["g0", "g1"]}).images[0].get_array().shape == (2, 3)
+    assert drawn(plots.co_clustering, sampled).images[0].get_array()[:30, :30].min() > 0.9
+    np.testing.assert_array_equal(drawn(plots.elbo, sampled).lines[0].get_ydata(), sampled.elbo_trace_)
+    assert len(drawn(plots.chains, sampled).lines) == 2
