@@ -37,8 +37,8 @@ def sweeps() -> None:
     show("The published model at 1,000 x 10,000:", pd.Series(row))
 
 
-def generic() -> None:
-    n, p, h, rng = 60, 30, 4, np.random.default_rng(0)
+def _against_generic(n: int, p: int) -> None:
+    h, rng = 4, np.random.default_rng(0)
     values = rng.random((n, p)) < np.where(np.arange(p) // 6 == rng.integers(3, size=(n, 1)), 0.95, 0.4)
     families, rows = (core.Bernoulli(),), (core.Observations.complete(values),)
     prior, data = core.Prior(1.0, core.Ising.independent(jnp.ones(p))), (families[0].prepare(rows[0]),)
@@ -87,6 +87,11 @@ def generic() -> None:
         f"{n} samples by {p} binary features, compiled:",
         pd.DataFrame(table | {"ours": rates(seconds, draws._asdict())}).T,
     )
+
+
+def generic() -> None:
+    _against_generic(60, 30)
+    _against_generic(150, 60)
 
 
 def colon() -> None:

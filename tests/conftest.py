@@ -10,7 +10,9 @@ pytest_plugins = ["tests.cohorts"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 # The tests' problems are tiny, so compiling is nearly all of their time.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = (
+    os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0 --xla_gpu_autotune_level=0"
+)
 
 
 @pytest.fixture(scope="session", autouse=True)

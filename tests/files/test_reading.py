@@ -15,7 +15,7 @@ from ctxnet.cohort.tables import as_table
 
 CLEAN = "sample,TP53,NAN,7157\n007,1.5,2,NA\nNA,-0.25,3,4\nZoë,1e3,0,5\n"
 TABLE = pd.DataFrame(
-    [[1.5, 2, np.nan], [-0.25, 3, 4], [1000, 0, 5]],
+    [[1.5, 2.0, np.nan], [-0.25, 3, 4], [1000, 0, 5]],
     pd.Index(["007", "NA", "Zoë"], name="sample"),
     ["TP53", "NAN", "7157"],
 )
@@ -86,7 +86,8 @@ def test_clinical_tables(saved):
         saved(
             "#Patient\tSample\tStatus\tSmoker\tSite\n#1\t1\t1\t1\t1\n"
             "PATIENT_ID\tSAMPLE_ID\tOS_STATUS\tSMOKER\tSITE\n"
-            "p1\t01\t1:DECEASED\tYes\tLung\np1\t02\t0:LIVING\tFALSE\tlung \np2\t03\t[Not Available]\tno\t[Not Applicable]\n"
+            "p1\t01\t1:DECEASED\tYes\tLung\np1\t02\t0:LIVING\tFALSE\tlung \n"
+            "p2\t03\t[Not Available]\tno\t[Not Applicable]\n"
         )
     )
     expected = {

@@ -99,7 +99,10 @@ def find_layout(stream: TextIO, name: str) -> Layout:
 
     at = next((number for number, row in rows.items() if could_be_header(row)), numbers[0])
     header, above = rows[at], split_cells(lines[at - 1].lstrip("# "), separator)
-    if at and has_numbers(header) and len(above) == width and all(above[1:]) and not has_numbers(above):
+    holds_values = any(map(_DECIMAL.fullmatch, header[1:_CELLS_SNIFFED])) or has_numbers(header) > has_numbers(
+        above
+    )
+    if at and holds_values and len(above) == width and all(above[1:]):
         at, header = at - 1, above  # as NumPy writes it, behind a #
     later = [row for number, row in rows.items() if number > at]
     if not later:
