@@ -36,15 +36,15 @@ def counts(path: Path) -> pd.DataFrame:
     return pd.DataFrame(sparse.csr_array(cells.X).toarray(), cells.obs_names, cells.var_names, dtype="f4")
 
 
-def log_normalized(raw: pd.DataFrame, n_genes: int = 2000) -> pd.DataFrame:
-    """log1p of counts per 10,000, on the genes of highest variance."""
+def log_normalized(raw: pd.DataFrame, n_genes: int = 2000, also: Any = ()) -> pd.DataFrame:
+    """log1p of counts per 10,000, on the genes of highest variance and any named `also`."""
     logs = np.log1p(raw.div(raw.sum(axis=1), axis=0) * 1e4)
-    return logs[logs.var().nlargest(n_genes).index]
+    return logs[logs.var().nlargest(n_genes).index.union(logs.columns.intersection(also), sort=False)]
 
 
-def pbmc_facs(folder: Path, raw: bool = False, n_genes: int = 2000) -> Clustering:
+def pbmc_facs(folder: Path, raw: bool = False, n_genes: int = 2000, also: Any = ()) -> Clustering:
     umis = counts(folder / "pbmc_facs" / "pbmc_facs.h5ad")
-    logs, labels = log_normalized(umis, n_genes), table(folder / "pbmc_facs", "labels").loc[umis.index]
+    logs, labels = log_normalized(umis, n_genes, also), table(folder / "pbmc_facs", "labels").loc[umis.index]
     is_cd8 = labels["subpopulation"].str.contains("CD8")
     split = labels["cell_type"].where(~is_cd8, "CD8")
     return Clustering({"rna": umis[logs.columns] if raw else logs}, labels.assign(cd4_and_cd8=split))

@@ -8,12 +8,11 @@ from experiments.common import Experiment
 from nebula_jax import Graph, Nebula, plots
 
 run = Experiment.from_command_line(__doc__)
-tables, labels, _ = data.pbmc_facs(run.data, n_genes=300 if run.quick else 2000)
+graph = Graph.from_gene_sets(run.data / "gene_sets/immune_cell_markers.gmt")
+markers = [gene for genes in graph.gene_sets.values() for gene in genes]
+tables, labels, _ = data.pbmc_facs(run.data, n_genes=300 if run.quick else 2000, also=markers)
 cells = run.rows(tables["rna"])
-truth, graph = (
-    labels.loc[cells.index, "cell_type"],
-    Graph.from_gene_sets(run.data / "gene_sets/immune_cell_markers.gmt"),
-)
+truth = labels.loc[cells.index, "cell_type"]
 models = {
     "published": Nebula.paper(random_state=0).fit(cells, graph=graph),
     "default, no graph": Nebula(random_state=0).fit(cells),

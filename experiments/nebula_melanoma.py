@@ -19,7 +19,7 @@ grid = {"concentration": [10.0, 100.0]} if run.quick else nebula_jax.paper_grid(
 def chosen(known: pd.Index) -> pd.Series:
     """All samples' clusters, under the setting that best splits the survival of the `known` ones."""
     found = nebula_jax.select(
-        Nebula.paper(random_state=0), tables, grid, survival=survival.loc[known], graph=graph
+        Nebula.paper(random_state=0), tables, grid, survival=survival.reindex(known), graph=graph
     )
     return pd.Series(found.model.labels_, samples)
 

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import charset_normalizer
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
 
 
 def open_text(path: Path) -> TextIO:
@@ -17,10 +17,10 @@ def open_text(path: Path) -> TextIO:
     from xopen import xopen
 
     with xopen(path, "rb", threads=0) as file:
-        guess = charset_normalizer.from_bytes(file.read(2**16), threshold=1, cp_isolation=_ENCODINGS).best()
-    return xopen(
-        path, "rt", threads=0, encoding=guess.encoding.replace("utf_8", "utf_8_sig") if guess else "utf_8"
-    )
+        head = file.read(2**16).rstrip(bytes(range(128, 256)))  # without a character that was cut in two
+    fitting = charset_normalizer.from_bytes(head, threshold=1, cp_isolation=list(_ENCODINGS))
+    codec = next((_ENCODINGS[name] for name in _ENCODINGS for match in fitting if match.encoding == name), "utf_8")
+    return xopen(path, "rt", threads=0, encoding=codec)
 
 
 @contextmanager

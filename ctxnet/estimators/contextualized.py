@@ -135,7 +135,8 @@ class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
 
         def trainer(candidate: Candidate) -> core.Trainer:
             mixer = encoder(candidate.n_archetypes) if candidate.n_archetypes else None
-            model = core.Contextualized(problem.sample_model, mixer, candidate.convex, self.penalty is not None)
+            has_base = self.penalty is not None or mixer is None
+            model = core.Contextualized(problem.sample_model, mixer, candidate.convex, has_base)
             epochs, stops = self.max_epochs or max(3, round(_STEPS / batches)), self.patience is not None
             return core.Trainer(model, self.batch_size, epochs, self.optimizer, stops, cosine_decay=not stops)
 
@@ -184,11 +185,10 @@ class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
 
         with progress_bar(None, f"{self.network_class.name} networks", "fit", self.progress) as bar:
             plan = self._plan(data, problem, rng, bar)
-            tried = [Candidate(self.n_archetypes or 40, convex=self.mixing == "convex")]
+            n_features = plan.workshop.samples.context.shape[1]
+            tried = [Candidate(n_features and (self.n_archetypes or 40), convex=self.mixing == "convex")]
             if plan.searches:
-                tried = candidates(
-                    self.n_archetypes, self.mixing, plan.workshop.samples.context.shape[1], rank is not None
-                )
+                tried = candidates(self.n_archetypes, self.mixing, n_features, rank is not None)
             trained, self.search_ = fit_ensemble(
                 plan, tried, self.n_bootstraps, validated=self.patience is not None
             )

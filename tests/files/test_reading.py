@@ -32,6 +32,7 @@ FORMS = {
     "write.csv": '"","TP53","NAN","7157"\n"007",1.5,2,NA\n"NA",-0.25,3,4\n"Zoë",1000,0,5\n',
     "write.table": '"TP53" "NAN" "7157"\n"007" 1.5 2 NA\n"NA" -0.25 3 4\n"Zoë" 1000 0 5\n',
     "row numbers": ",sample,TP53,NAN,7157\n0,007,1.5,2,[Not Available]\n1,NA,-0.25,3,4\n2,Zoë,1e3,0,5\n",
+    "thousands and a total": CLEAN.replace("1e3", '"1,000"').replace("-", "\N{MINUS SIGN}") + "Total,9,9,9\n",
     "numpy": "# " + CLEAN,
     "xena": "sample" + TURNED,
     "geo": '!Series_title\t"a"\n!Sample_title\t"a"\t"b"\t"c"\n!table_begin\n"ID_REF"' + TURNED + "!table_end\n",
@@ -72,7 +73,7 @@ def test_anndata_and_mudata(tmp_path):
     cells.write(tmp_path / "a.h5ad")
     mudata.MuData({"rna": cells, "protein": cells[:, :1].copy()}).write(tmp_path / "a.h5mu")
     for source in ("a.h5ad#", "a.h5mu#rna/"):
-        dense, layer, obs = read_tables(f"{tmp_path / source}{part}" for part in ("X", "counts", "obs"))
+        dense, layer, obs = read_tables(f"{tmp_path}/{source}{part}" for part in ("X", "counts", "obs"))
         pd.testing.assert_frame_equal(dense, TABLE.fillna(0))
         assert (
             sparse.issparse(layer.values)

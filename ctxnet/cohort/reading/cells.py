@@ -31,10 +31,14 @@ def interpret(columns: list[pa.Array], decimal: str, dtype: type) -> pd.DataFram
     """
     shape = len(columns), len(columns[0])
     cells = compute.utf8_trim_whitespace(pa.concat_arrays(columns))
-    folded = compute.replace_substring(compute.utf8_lower(cells), "\N{MINUS SIGN}", "-")
+    folded = compute.replace_substring(
+        compute.utf8_lower(compute.utf8_normalize(cells, "NFKC")), "\N{MINUS SIGN}", "-"
+    )
     missing = _flags(compute.is_in(folded, pa.array([marker.lower() for marker in MISSING])), shape)
-    if decimal == ",":  # a point then separates thousands, or is no part of a number
-        folded = compute.replace_substring(compute.replace_substring(folded, ".", " "), ",", ".")
+    marks = f"[{'.' if decimal == ',' else ','} ']"
+    grouped = compute.match_substring_regex(folded, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$")
+    folded = compute.if_else(grouped, compute.replace_substring_regex(folded, marks, ""), folded)
+    folded = compute.replace_substring(folded, decimal, ".")
     is_number = compute.match_substring_regex(folded, f"^{NUMBER}$")
     numbers = compute.if_else(is_number, folded, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     values, known = numbers.reshape(shape).astype(dtype), _flags(is_number, shape) | missing

@@ -13,10 +13,11 @@ _SEPARATORS = "\t;,| "
 _LINES_SNIFFED = 50
 _CHARACTERS_SNIFFED = 2**20
 _CELLS_SNIFFED = 200
-_COMMENTS = ("#", "!", '"#', '"!')
+_COMMENTS = ("#", "!", "```", '"#', '"!')
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL = re.compile(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MARKED = re.compile(r"[-+]?(\d{1,3}[., ]\d{3})?\d*[.,]\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 
 
 class Layout(NamedTuple):
@@ -71,15 +72,18 @@ def _separator(rows: list[str], name: str) -> tuple[str, int]:
 
 
 def _decimal(rows: list[list[str]], separator: str, name: str) -> str:
-    decimals = [match for row in rows for cell in row[1:_CELLS_SNIFFED] if (match := _DECIMAL.fullmatch(cell))]
-    if {match[1] for match in decimals} != {","}:
-        return "."
-    if separator != ";" and all(_THOUSANDS.fullmatch(match[0]) for match in decimals):
+    """The mark that most numbers show beyond doubt. "1,234" and "1.234" could each be either."""
+    numbers = [cell for row in rows for cell in row[1:_CELLS_SNIFFED] if _MARKED.fullmatch(cell)]
+    votes = Counter(re.sub("[^.,]", "", cell)[-1] for cell in numbers if not _THOUSANDS.fullmatch(cell))
+    if votes:
+        return votes.most_common(1)[0][0]
+    commas = [cell for cell in numbers if "," in cell]
+    if commas and (separator != ";" or len(commas) < len(numbers)):
         raise ValueError(
-            f"In {name}, {decimals[0][0]!r} could have a decimal comma or a thousands separator. "
+            f"In {name}, {commas[0]!r} could have a decimal comma or a thousands separator. "
             "Save the numbers without separators and with decimal points."
         )
-    return ","
+    return "," if commas else "."
 
 
 def find_layout(stream: TextIO, name: str) -> Layout:

@@ -74,7 +74,9 @@ def _as_text(source: str | PathLike) -> TextIO:
             raise ValueError(f"{path} is over the limit of 200 MB for spreadsheets. Save it as CSV.")
         optional("python_calamine", "excel")
         sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
-        sheet = _choose({name: cells for name, cells in sheets.items() if len(cells) > 1}, part, path, "sheets")
+        sheet = _choose(
+            {name: cells for name, cells in sheets.items() if cells.shape[1] > 1 or part}, part, path, "sheets"
+        )
         return io.StringIO(sheet.to_csv(sep="\t", header=False, index=False, quoting=csv.QUOTE_NONNUMERIC))
 
     return open_text(path)
@@ -112,9 +114,11 @@ def _delimited(source: str | PathLike) -> Sheet:
         while not leading[margin] and re.match(rf'("")?{re.escape(layout.separator)}', layout.first_rows[margin:]):
             margin += 1
         key = next((leading.index(column) for column in _SAMPLE_COLUMNS if column in leading), margin)
-        if key == margin and not leading[key] and leading[key + 1] in _GENE_COLUMNS:
+        if "hugosymbol" in leading and leading[key] not in _SAMPLE_COLUMNS:
+            key = leading.index("hugosymbol")
+        elif key == margin and not leading[key] and leading[key + 1] in _GENE_COLUMNS:
             key += 1  # after R's or pandas' row numbers
-        notes = [k for k, column in enumerate(leading[:6]) if column in _GENE_NOTES and k != key]
+        notes = [k for k, column in enumerate(leading) if column in _GENE_NOTES and k != key]
         of_genes = leading[key] in _GENE_COLUMNS or (leading[key] == "name" and bool(notes))
         text = [key, *notes] if of_genes else [key]
         values = [k for k, column in enumerate(layout.names) if k not in text and (column or k > key)]
@@ -126,10 +130,11 @@ def _delimited(source: str | PathLike) -> Sheet:
 
 
 def _without_blanks(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Without the rows and columns that a spreadsheet left empty, and without lines that are only a note."""
+    """Without the rows and columns that a spreadsheet left empty, and without notes or a total."""
     doubtful = np.flatnonzero(table.iloc[:, 0].isna())
     empty = doubtful[table.iloc[doubtful].isna().all(axis=1)]
     empty = [row for row in empty if re.search(r"^$|^[#!]|\s", table.index[row])]
+    empty += [len(table) - 1] * (len(table) > 1 and plain(table.index[-1]) in ("total", "totals", "grandtotal"))
     unused = [k for k in np.flatnonzero(table.columns == "") if table.iloc[:, k].isna().all()]
     if empty or unused:
         table = table.iloc[np.delete(np.arange(len(table)), empty), np.delete(np.arange(table.shape[1]), unused)]
