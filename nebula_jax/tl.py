@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
-from ctxnet.cohort.tables import is_mudata, layer_table
+from ctxnet.cohort.tables import is_mudata, layer_table, row_order
 from nebula_jax.estimators.graph import Graph
 from nebula_jax.estimators.nebula import Nebula
 
@@ -31,7 +31,7 @@ def nebula(
     fitted = Nebula(random_state=0) if model is None else clone(model)
     tables = {name: layer_table(part, layer) for name, part in parts.items()}
     fitted.fit(tables, graph=graph, covariates=data.obs[covariates] if covariates else None)
-    order = slice(None) if data.obs_names.equals(fitted.samples_) else fitted.samples_.get_indexer(data.obs_names)
+    order = row_order(fitted.samples_, len(fitted.labels_), data.obs_names, data.n_obs, "obs and the modalities")
     data.obs[key_added] = pd.Categorical.from_codes(
         fitted.labels_[order], list(map(str, range(fitted.n_clusters_)))
     )

@@ -36,7 +36,7 @@ def padded_length(length: int, mesh: Mesh | None, axis: str) -> int:
     return length + -length % axis_size(mesh, axis)
 
 
-def along(mesh: Mesh | None, axis: str) -> NamedSharding | None:
+def along(mesh: Mesh | None, axis: str) -> Any:
     """The sharding of a first dimension over this axis. Axes are automatic, since rows get gathered."""
     if mesh is None:
         return None
@@ -99,4 +99,4 @@ def stack(trees: list[Any]) -> Any:
 def unstack(tree: Any) -> list[Any]:
     """The inverse of `stack`."""
     leaves, structure = jax.tree.flatten(jax.device_get(tree))
-    return [structure.unflatten(own) for own in zip(*leaves)]
+    return [jax.tree.unflatten(structure, own) for own in zip(*leaves)]

@@ -61,7 +61,7 @@ class Run:
         self.arguments, self.directory = arguments, directory
         self.checksums: dict[str, str] = {}
         self.expected: dict[str, str] = {}
-        if not jax.config.jax_compilation_cache_dir:
+        if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("ctxnet"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -97,7 +97,7 @@ def _build(name: str, fields: dict[str, Any], known: Mapping[str, Any]) -> Any:
         raise _UnknownClassError(name)
     if not issubclass(kind, BaseEstimator):
         return kind(**fields)
-    estimator = kind.__new__(kind)
+    estimator: Any = object.__new__(kind)
     vars(estimator).update(fields)
     return estimator
 

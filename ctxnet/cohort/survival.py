@@ -32,8 +32,8 @@ class Survival:
         """From two columns in either order, matched by name. If both are 0 or 1, times come first."""
         frame = annotate(survival, "survival", samples, n)
         values = as_table(frame, "survival").dense().astype(float).T
-        binary = np.isin(np.nan_to_num(values), (0, 1)).all(1)
-        if len(values) != 2 or not binary.any():
+        binary = [np.isin(column, (0, 1)).all() for column in np.nan_to_num(values)]
+        if len(values) != 2 or not any(binary):
             raise ValueError(f"survival needs two columns, times and events as 1 or 0; got {some(frame.columns)}.")
         times, events = values if binary[1] else values[::-1]
         return cls(times, events == 1, (times >= 0) & ~np.isnan(events))

@@ -47,7 +47,7 @@ def sweep(
         grid = pd.MultiIndex.from_product(list(map(list, grid.values())), names=list(grid)).to_frame(index=False)
     if grid.empty or any(dtype.kind not in "biuf" for dtype in grid.dtypes):
         raise ValueError("grid must hold numbers. To vary a data set or a fold, sweep over its position.")
-    n, x64, shared = len(grid), jax.config.jax_enable_x64, jax.device_put(shared)
+    n, x64, shared = len(grid), jax.enable_x64.value, jax.device_put(shared)
     threads = cpu_count() if mesh is None and jax.default_backend() == "cpu" else 1
     size = padded_length(min(chunk_size, -(-n // threads)), mesh, JOBS)
 

@@ -42,7 +42,7 @@ class Samples(NamedTuple):
 
     context: Any
     x: Any
-    side_context: jax.Array | None = None
+    side_context: Any = None
 
 
 class Params(NamedTuple):

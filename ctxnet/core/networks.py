@@ -66,7 +66,7 @@ class NetworkModel:
     def loss(self, parameters: Parameters, x: jax.Array, l1: chex.Numeric | None) -> jax.Array:
         network, intercepts = parameters["network"], parameters.get("intercepts")
         if self.network_class.pairwise:
-            errors = losses.pairwise_errors(network, intercepts if self.intercepts else 0 * network, x)
+            errors = losses.pairwise_errors(network, 0 * network if intercepts is None else intercepts, x)
             return losses.penalized_squares(errors, network, l1)
         errors = x - x @ network - (0 if intercepts is None else intercepts.dense())
         return jnp.sum(errors**2) + _lasso(network, l1)

@@ -33,7 +33,7 @@ class Penalties(NamedTuple):
     base: Shrinkage | None = None
     encoder_ridge: chex.Numeric | None = None
     side_ridge: chex.Numeric | None = None
-    origin: dict[str, jax.Array] | None = None
+    origin: dict[str, Any] | None = None
 
 
 def sum_of_squares(tree: Any) -> chex.Numeric:

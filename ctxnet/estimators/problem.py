@@ -1,7 +1,7 @@
 """Turn training data into the problem that the trainer solves, and its solution back into networks."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,7 +101,7 @@ def screen_network(cohort: Cohort, problem: Problem, means: Surface) -> Features
     errors = errors / errors.std(0)
     errors = tempered(errors, np.square(errors).sum(1))
     errors /= errors.std(0)
-    pairs = np.triu_indices(errors.shape[1], 1)
+    pairs: Any = np.triu_indices(errors.shape[1], 1)
     pairs = tuple(side[:: -(-len(side) // _MOST_PAIRS)] for side in pairs)
     targets = edge_influences(errors, (errors.T @ errors)[pairs] / len(errors), pairs)
     if problem.subspace is not None:  # there the diagonal is part of the network

@@ -132,7 +132,7 @@ def history(members: list[Trained]) -> pd.DataFrame:
     """Every member's losses by epoch, and which epoch it kept."""
     tables = []
     for member, (job, state) in enumerate(members):
-        epochs = np.arange(1, state.epoch + 1)
+        epochs = np.arange(1, int(state.epoch) + 1)
         losses = {"train_loss": state.train_losses[epochs - 1]}
         if job.trainer.early_stopping:
             losses["validation_loss"] = state.validation_losses[epochs - 1]

@@ -21,7 +21,7 @@ class Components(NamedTuple):
     weights: jax.Array
 
 
-def noise_edge(n: jax.Array | int, p: int) -> jax.Array:
+def noise_edge(n: jax.Array | float, p: int) -> jax.Array:
     """The largest variance that pure noise gives a component (Marchenko and Pastur)."""
     return (1 + jnp.sqrt(p / n)) ** 2
 
@@ -37,7 +37,7 @@ def leading_components(statistics: Statistics, present: jax.Array, count: int) -
     p = statistics.sums((present[:, None],))[0].shape[1]
     count = min(count, p, len(present))
 
-    def iterate(_: int, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def iterate(_step: int, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         scores, _variances, row_weights, precisions = carry
         roots = jnp.sqrt(row_weights)[:, None]
         basis = jnp.linalg.qr(roots * scores)[0]

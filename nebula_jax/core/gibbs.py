@@ -67,7 +67,7 @@ def sites(state: Sites, names: Sequence[str] | None = None) -> dict[str, jax.Arr
 
 def from_sites(values: dict[str, jax.Array], n_modalities: int) -> Sites:
     """The state in a trace of `model` or `vb.guide` whose modalities go by position."""
-    own = [(*name.split("/", 1), value) for name, value in values.items() if "/" in name]
+    own: list[Any] = [(*name.split("/", 1), value) for name, value in values.items() if "/" in name]
     variables = tuple(
         {name: value for prefix, name, value in own if prefix == str(number) and name != "values"}
         for number in range(n_modalities)
@@ -122,7 +122,7 @@ def _move_clusters(
 
 def log_joint(state: Sites, families: Sequence[Family], data: Sequence[Data]) -> tuple[jax.Array, Sequence[Any]]:
     """(n, H) log p(sample, cluster | the state's shared sites), less the baselines. The data may be new."""
-    parts = zip(families, data, state.variables, _parts(state.selected, data))
+    parts: Any = zip(families, data, state.variables, _parts(state.selected, data))
     densities, given = zip(*(family.log_likelihoods(*arguments) for family, *arguments in parts))
     return sum(densities, log_weights(state.sticks)[None]), given
 

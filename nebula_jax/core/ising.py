@@ -1,6 +1,6 @@
 """The Ising prior on which features a cluster selects: equation 5 of Zhao et al. 2021."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -91,5 +91,10 @@ def mean_field(
         return jnp.clip(selection + step * move, 0, 1), field + 2 * step * pull, jnp.abs(move).max(), count + 1
 
     selection = jnp.where(linked, selection, jax.nn.sigmoid(logits))
-    start = (selection, ising.couple(2 * selection - 1), jnp.asarray(jnp.inf, selection.dtype), jnp.zeros((), int))
+    start: Any = (
+        selection,
+        ising.couple(2 * selection - 1),
+        jnp.asarray(jnp.inf, selection.dtype),
+        jnp.zeros((), int),
+    )
     return jax.lax.while_loop(lambda carry: (carry[2] > tolerance) & (carry[3] < max_sweeps), sweep, start)[0]

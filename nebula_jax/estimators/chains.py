@@ -62,7 +62,7 @@ class Sampler:
         if self.mesh is not None or jax.default_backend() != "cpu":
             ends = _run_stacked(shard(chains, self.mesh, JOBS), self.target, _SWEEPS_AT_ONCE, reference)
             return jax.tree.map(lambda rows: np.asarray(rows)[: len(chains.key)], ends)
-        x64 = jax.config.jax_enable_x64  # a thread does not inherit it
+        x64 = jax.enable_x64.value  # a thread does not inherit it
 
         def run(chain: gibbs.Chain) -> Any:
             with jax.enable_x64(x64):

@@ -49,9 +49,9 @@ def components(family: Family, observations: Observations, data: Data, mask: np.
 def _informative(found: Components, n_features: int, n_present: int) -> np.ndarray:
     """The scores that rise above noise, scaled to a total variance of one."""
     variances = np.asarray(found.variances)
-    count = np.count_nonzero(variances > np.asarray(noise_edge(n_present, n_features)))
+    count = int(np.sum(variances > np.asarray(noise_edge(n_present, n_features))))
     count = n_features if n_features <= _NARROW else max(2, min(count, _MOST_DIMENSIONS, n_present // 5))
-    count = max(1, min(count, np.count_nonzero(variances > 1e-6 * variances[0])))
+    count = max(1, min(count, int(np.sum(variances > 1e-6 * variances[0]))))
     return np.asarray(found.scores)[:, :count] / np.sqrt(variances[:count].sum() + 1e-12)
 
 

@@ -7,6 +7,7 @@ from os import PathLike
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -277,7 +278,11 @@ class Nebula(Clusters):
         """Take on the settings of `grid` whose labels score highest, and tabulate all. See `select`."""
         self._check_settings()
         self._describe_inputs(inputs, graph)
-        own = {"concentration": self.concentration, "sparsity": self.sparsity, "smoothness": self.smoothness}
+        own: dict[str, Any] = {
+            "concentration": self.concentration,
+            "sparsity": self.sparsity,
+            "smoothness": self.smoothness,
+        }
         priors, rng = [self._prior(**own | settings) for settings in grid], random_generator(self.random_state)
         with self._precision(), progress_bar(None, "Nebula", "run", self.progress) as bar:
             problem, starts = self._starts(inputs, rng, bar)
@@ -304,8 +309,8 @@ class Nebula(Clusters):
         if self.method == "gibbs":
             assert problem.embedding is not None
             points = problem.embedding.whitened(0.5).astype(self.dtype)
-            points = pad_rows(points, len(state.responsibilities))
-            target = jax.device_put(gibbs.Target(self.state_.families, problem.data, problem.prior, points))
+            padded = jnp.asarray(pad_rows(points, len(state.responsibilities)))
+            target = jax.device_put(gibbs.Target(self.state_.families, problem.data, problem.prior, padded))
             disperse = (
                 partial(dispersed, points, self.max_clusters, rng) if self.chain_start == "dispersed" else None
             )

@@ -60,7 +60,8 @@ def _in_chunks(relative: Callable[[Any], Any], families: Any, observations: dict
 def variational_log_joint(state: vb.State, observations: dict[int, Observations]) -> np.ndarray:
     """(n, H) E log p(sample, cluster)."""
     fields = ("families", "posteriors", "selection")
-    state = state._replace(**{field: tuple(getattr(state, field)[k] for k in observations) for field in fields})
+    present: Any = {field: tuple(getattr(state, field)[k] for k in observations) for field in fields}
+    state = state._replace(**present)
     return _in_chunks(lambda data: _expected(state, data), state.families, observations)
 
 

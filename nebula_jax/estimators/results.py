@@ -99,7 +99,7 @@ class Clusters(Saveable, ClusterMixin, BaseEstimator):
         self.snapshots_: list[Snapshot] = []
         sizes = np.bincount(state.responsibilities[:n].argmax(1))
         self.clusters_ = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        probs = state.responsibilities[:n, self.clusters_]
+        probs = np.asarray(state.responsibilities)[:n, self.clusters_]
         selection = [part[self.clusters_] for part in state.selection]
         self._set_clusters(problem, probs.argmax(1), probs / probs.sum(1, keepdims=True), selection)
 

@@ -96,7 +96,7 @@ class Search:
         homes = np.zeros(len(points), int)
         for number, rows in enumerate(self.islands, start=1):
             homes[rows] = number * most
-        trials = []
+        trials: list[Trial] = []
         for labels in fine:
             labels = geometry.absorb_small(points, labels + homes, self.min_size)
             ladder = [coarse for coarse, _ in geometry.agglomerate(points, labels)][::-1]

@@ -37,7 +37,8 @@ def to_clusters(counts: np.ndarray) -> np.ndarray:
 
 def memberships(draws: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """(n, K) chances that a random member of a sample's drawn cluster has each label."""
-    return sum(shares[draw] for draw, shares in zip(draws, to_clusters(overlaps(draws, labels)))) / len(draws)
+    pairs = zip(draws, to_clusters(overlaps(draws, labels)))
+    return np.asarray(sum(shares[draw] for draw, shares in pairs)) / len(draws)
 
 
 def point_partition(draws: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ def nearest(points: np.ndarray, groups: list[np.ndarray], rows: np.ndarray | sli
 def absorb_small(points: np.ndarray, labels: np.ndarray, least: int) -> np.ndarray:
     """The partition, renumbered, with the rows of clusters below `least` moved to the nearest other."""
     labels = renumber(labels)
-    n_large = max(1, np.count_nonzero(np.bincount(labels) >= least))
+    n_large = max(1, int(np.sum(np.bincount(labels) >= least)))
     if (strays := labels >= n_large).any():
         labels[strays] = nearest(points, [labels == label for label in range(n_large)], strays)
     return renumber(labels)

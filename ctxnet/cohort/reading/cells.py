@@ -18,9 +18,8 @@ def _flags(mask: pa.Array, shape: tuple[int, int]) -> np.ndarray:
     return mask.to_numpy(zero_copy_only=False).reshape(shape)
 
 
-def _words(cells: np.ndarray) -> np.ndarray:
+def _words(words: pd.Series) -> np.ndarray:
     """Words that differ only in letter case take the spelling that comes first."""
-    words = pd.Series(cells)
     return words.groupby(words.str.casefold()).transform("first").to_numpy(object, na_value=np.nan)
 
 
@@ -49,7 +48,7 @@ def interpret(columns: list[pa.Array], decimal: str, dtype: type) -> pd.DataFram
         if (truths | missing[position] | np.isin(values[position], (0, 1))).all():
             values[position, truths] = true[truths]
         else:
-            words[position] = _words(np.where(missing[position], None, own.to_numpy(zero_copy_only=False)))
+            words[position] = _words(pd.Series(own.to_numpy(zero_copy_only=False)).mask(missing[position]))
     frame = pd.DataFrame(values.T)
     if words:
         frame = pd.concat([frame.drop(columns=list(words)), pd.DataFrame(words)], axis=1).sort_index(axis=1)

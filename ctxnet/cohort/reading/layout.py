@@ -59,7 +59,8 @@ def _head(stream: TextIO, name: str) -> list[str]:
 
 def _separator(rows: list[str], name: str) -> tuple[str, int]:
     """The character on whose count most lines agree, and the usual number of cells."""
-    bare, votes = [_QUOTED.sub("", row) for row in rows], {}
+    bare = [_QUOTED.sub("", row) for row in rows]
+    votes: dict[tuple[str, int], int] = {}
     for separator in _SEPARATORS:
         counts = Counter(row.count(separator) for row in bare)
         count, agreeing = max(counts.items(), key=lambda pair: pair[::-1], default=(0, 0))

@@ -1,5 +1,6 @@
 """Gaussian features that vary together within a cluster, through latent factors."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -67,7 +68,7 @@ def _within_clusters(
     return residuals @ directions * jnp.sqrt((ratios - 1) / noise) / ratios, 1 / ratios, active
 
 
-def _sum_over_factors(function: jax.custom_jvp, degrees: chex.Numeric, active: jax.Array) -> jax.Array:
+def _sum_over_factors(function: Callable, degrees: chex.Numeric, active: jax.Array) -> jax.Array:
     """`sum_k function((degrees - k) / 2)`, as in the multivariate gamma function. Active factors come first."""
     halves = (jnp.asarray(degrees)[..., None] - jnp.arange(len(active), dtype=jnp.result_type(degrees))) / 2
     return jnp.sum(function(jnp.where(active, halves, 1)) * active, axis=-1)
@@ -181,8 +182,8 @@ class FactorGaussian(Family):
             jnp.broadcast_to(jnp.diag(variances), (n_clusters, rows, k, k)),
             jnp.broadcast_to(counts / jnp.maximum(components.weights, 1e-6)[:, None], (n, n_clusters)),
         )
-        matrices = (jnp.zeros((count, k, k), dtype) for count in (features, n_clusters))
-        shared = updates.Globals(shifts, shifts**2, jnp.zeros((p, k), dtype), *matrices, zeros)
+        covariances, precisions = (jnp.zeros((count, k, k), dtype) for count in (features, n_clusters))
+        shared = updates.Globals(shifts, shifts**2, jnp.zeros((p, k), dtype), covariances, precisions, zeros)
         family = replace(
             self,
             noise=jnp.ones(p, dtype),
