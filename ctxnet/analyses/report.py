@@ -60,7 +60,7 @@ def _rewiring(C: pd.DataFrame, x: pd.DataFrame, groups: np.ndarray) -> tuple[str
     return (
         f"Yes: correlations between {subject} depend on context, beyond any change of means or variances "
         f"({in_words(result.p_value)}). At a false-discovery rate of 5%, {edges:,} of {len(result.edges):,} edges "
-        f"vary, and the test points to {columns}."
+        f"vary, and tests of each column alone point to {columns}."
     ), table[:20]
 
 

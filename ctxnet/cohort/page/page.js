@@ -16,8 +16,10 @@ const signColour = (value) => (value > 0 ? data.colours.positive : data.colours.
 const brief = (value) => String(Number(value.toPrecision(3)));
 
 function draw(id, traces, layout) {
-  const shared = { margin: { l: 50, r: 10, t: 10, b: 45 }, hovermode: "closest", font: { family: "system-ui, sans-serif" } };
-  return Plotly.react(id, traces, { ...shared, ...layout }, { responsive: true, displaylogo: false });
+  const shared = { margin: { l: 50, r: 10, t: 28, b: 45 }, hovermode: "closest", font: { family: "system-ui, sans-serif" } };
+  // Buttons are listed so that none that uploads a chart can appear.
+  const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]] };
+  return Plotly.react(id, traces, { ...shared, ...layout }, config);
 }
 
 function meanFeatures(rows) {
@@ -54,7 +56,7 @@ function drawMap({ grouping, level, sample }) {
   const ring = { symbol: "circle-open", size: 16, color: "black", line: { width: 3 } };
   if (sample >= 0) traces.push({ ...points([sample]), marker: ring, showlegend: false, hoverinfo: "skip" });
   const axis = { zeroline: false, showgrid: false, showticklabels: false };
-  return draw("map", traces, { xaxis: axis, yaxis: axis, margin: { l: 0, r: 0, t: 10, b: 10 }, legend: { itemsizing: "constant" } });
+  return draw("map", traces, { xaxis: axis, yaxis: axis, margin: { l: 0, r: 0, t: 28, b: 10 }, legend: { itemsizing: "constant" } });
 }
 
 function drawNetwork({ rows }) {
@@ -105,7 +107,7 @@ function fillContext({ rows }) {
 function drawSurvival({ grouping, level, sample }) {
   const traces = Object.entries(grouping.curves).map(([code, curve]) => ({
     ...curve, name: text(grouping.levels[code]), mode: "lines", opacity: level < 0 || level === Number(code) ? 1 : 0.2,
-    line: { shape: "hv", color: colour(code), dash: round(code, DASHES) },
+    line: { shape: "hv", width: level === Number(code) ? 3 : 1.5, color: colour(code), dash: round(code, DASHES) },
   }));
   const time = sample < 0 ? null : data.times[sample];
   const own = time === null ? "" : ` This sample ${data.events[sample] ? "had its event" : "was censored"} at ${time}.`;
