@@ -1,8 +1,8 @@
 site_name: ctxnet and nebula_jax
 site_dir: .site
 theme:
-  name: material
-  font: false
+  name: readthedocs
+  highlightjs: false
 plugins:
   - search
   - mkdocstrings:
@@ -13,7 +13,6 @@ plugins:
             show_source: false
             docstring_options: { warnings: false }
             filters: ["!^_"]
-markdown_extensions: [pymdownx.superfences]
 nav:
   - index.md
   - Guides: [networks.md, clustering.md, findings.md, commands.md, files.md, composing.md, devices.md]

@@ -65,9 +65,9 @@ def real_cohorts() -> dict[str, real.Clustering]:
 def ours() -> None:
     for name, (data, references, graph) in real_cohorts().items():
         most = 40 if name == "expression_panel" else 20
-        seconds, models = zip(*(timed(Nebula(most, random_state=seed).fit, data, graph=graph) for seed in SEEDS))
+        models = [Nebula(most, random_state=seed).fit(data, graph=graph) for seed in SEEDS]
         labels = [model.labels_ for model in models]
-        rows = {"seconds": seconds, "clusters": [model.n_clusters_ for model in models]}
+        rows = {"clusters": [model.n_clusters_ for model in models]}
         rows |= {f"ARI, {key}": [agreement(column, own) for own in labels] for key, column in references.items()}
         rows["ARI between seeds"] = [adjusted_rand_score(*pair) for pair in combinations(labels, 2)]
         rows["ARI with 80% subsamples"] = nebula_jax.stability(
@@ -87,6 +87,7 @@ def others() -> None:
         X, most = np.hstack(tables), 40 if name == "expression_panel" else 20
         k_means = KMeans(reference.nunique(), n_init=10, random_state=0)
         found: dict[str, Any] = {
+            "Nebula()": timed(Nebula(most, random_state=0).fit_predict, data),
             "k-means, told the number": timed(
                 lambda X=X, model=k_means: model.fit_predict(PCA(20).fit_transform(X))
             ),
@@ -95,7 +96,7 @@ def others() -> None:
         }
         for method, peer in (
             ("Leiden", python_peer("leiden", X=X)),
-            ("R nebula", r_nebula(tables, 10, limit=120)),
+            ("R nebula", r_nebula(tables, 10, limit=60)),
         ):
             found |= {method: (float(peer["seconds"]), peer["labels"])} if peer else {}
         rows = {key: (seconds, len(set(own)), agreement(reference, own)) for key, (seconds, own) in found.items()}

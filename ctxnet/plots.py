@@ -110,12 +110,7 @@ def dendrogram(subtypes: Subtypes, annotations: Any = None, *, disease: Any = AL
     (rows, tree), labels = subtypes.trees_[disease], subtypes.labels_
     tracks = labels.astype(str).to_frame()
     if annotations is not None:
-        given = annotate(
-            annotations,
-            "annotations",
-            None if isinstance(labels.index, pd.RangeIndex) else labels.index,
-            len(labels),
-        )
+        given = annotate(annotations, "annotations", labels.index, len(labels))
         tracks = pd.concat([tracks, given.set_axis(labels.index)], axis=1)
     if len(tree):
         drawn = hierarchy.dendrogram(tree, no_plot=True)

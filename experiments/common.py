@@ -23,6 +23,7 @@ class Experiment:
     data: Path
     out: Path
     quick: bool
+    bootstraps: int
 
     @classmethod
     def from_command_line(cls, description: str | None, needs_data: bool = True) -> "Experiment":
@@ -32,6 +33,7 @@ class Experiment:
         )
         parser.add_argument("--out", type=Path, default=Path("results"), help="for tables and pictures")
         parser.add_argument("--quick", action="store_true", help="a tiny version, to check that it runs")
+        parser.add_argument("--bootstraps", type=int, default=30, help="of each network model (default: 30)")
         experiment = cls(**vars(parser.parse_args()))
         experiment.out.mkdir(parents=True, exist_ok=True)
         warnings.filterwarnings("ignore", "All .* clusters were used")
@@ -48,9 +50,9 @@ class Experiment:
         kept = C["cancer_type"].isin(["THCA", "LUAD"]).to_numpy()
         return C[kept].iloc[:, :8], X[kept].iloc[:, :4], train[kept]
 
-    def networks(self, network: str = "markov", n_bootstraps: int = 30, seed: int = 0) -> dict[str, Any]:
+    def networks(self, network: str = "markov", n_bootstraps: int | None = None, seed: int = 0) -> dict[str, Any]:
         """The published recipe and our defaults, unfitted."""
-        kind, shared = ESTIMATORS[network], {"n_bootstraps": n_bootstraps, "random_state": seed}
+        kind, shared = ESTIMATORS[network], {"n_bootstraps": n_bootstraps or self.bootstraps, "random_state": seed}
         if self.quick:
             shared |= {"n_bootstraps": 2, "max_epochs": 2, "n_archetypes": 3, "penalty": None, "encoder": "linear"}
         return {"published": kind.paper(**shared), "default": kind(**shared)}

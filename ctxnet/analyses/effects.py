@@ -17,6 +17,8 @@ from ctxnet.statistics.basis import Basis
 _GRID = np.linspace(0.02, 0.98, 25)
 _ROWS_AVERAGED = 400
 _ROWS_PER_TERM = 10
+_ROWS_PER_SLOPE = 6
+_FEW_VALUES = 20
 ANY = "(average)"
 
 
@@ -39,7 +41,7 @@ def context_effects(
     own, rows = frame[column].dropna(), slice(None, None, -(-len(frame) // _ROWS_AVERAGED))
     grid = (
         own.astype(float).quantile(_GRID, interpolation="nearest").unique()
-        if is_numeric(own)
+        if is_numeric(own) and own.nunique() > len(_GRID)
         else sorted(own.unique())
     )
     given = None if X is None else model.predictors_.read(X, *samples_of(C))[rows]
@@ -63,6 +65,17 @@ def context_effects(
     return pd.DataFrame(list(map(average, grid)), pd.Index(grid, name=column), names)
 
 
+def _without_rare_values(column: pd.Series, least: int) -> pd.Series:
+    """A few samples with slopes of their own are fitted exactly, and then look certain. They join the rest."""
+    if column.isna().all():
+        return column
+    if is_numeric(column) and column.nunique() > _FEW_VALUES:
+        return column.fillna(column.median()) if column.isna().sum() < least else column
+    codes = pd.factorize(column, use_na_sentinel=False)[0]
+    counts = np.bincount(codes)[codes]
+    return column.iloc[np.where(counts < least, counts.argmax(), np.arange(len(column)))].set_axis(column.index)
+
+
 def _sandwich(design: np.ndarray, y: np.ndarray, logistic: bool) -> tuple[np.ndarray, np.ndarray]:
     """A generalised linear model's coefficients, and each sample's jackknife influence on them (HC3)."""
     coefficients, ridge = np.zeros(design.shape[1]), (0.1 if logistic else 1e-8) * np.eye(design.shape[1])
@@ -81,6 +94,7 @@ def effect_tests(C: Any, X: Any, y: Any, *, link: str = "auto") -> pd.DataFrame:
 
     One generalised linear model holds all the products of predictors with context's lines, and its curves if
     there are rows enough. Wald tests use a jackknife covariance, so noise may be unequal and heavy-tailed.
+    Levels with under 6 samples for each slope join the commonest, so a rare mutation is not tested.
 
     Args:
         y: one outcome. With two values the default link is "logit", and otherwise "identity".
@@ -90,7 +104,7 @@ def effect_tests(C: Any, X: Any, y: Any, *, link: str = "auto") -> pd.DataFrame:
         column's effect at average X, and as the context a predictor's average coefficient.
     """
     check_choice("link", link, ["auto", "identity", "logit"])
-    frame, (samples, n), predictors = as_frame(C, "C"), samples_of(C), Columns.fit(X, "X")
+    frame, (samples, n), predictors = as_frame(C, "C"), samples_of(C, X), Columns.fit(X, "X")
     outcome, x = pd.Series(per_sample(y, "y", samples, n)), predictors.standardized(X, samples, n)
     used = outcome.notna().to_numpy() & ~np.isnan(x).any(1)
     outcome, binary = outcome[used], outcome[used].nunique() == 2
@@ -98,8 +112,9 @@ def effect_tests(C: Any, X: Any, y: Any, *, link: str = "auto") -> pd.DataFrame:
     if not binary and (logistic or not is_numeric(outcome)):
         raise ValueError("y must be a measurement or have two classes. Test other classes one against the rest.")
     values = pd.factorize(outcome, sort=True)[0] if binary else outcome.to_numpy(float)
-    design = Design.fit(frame[used], "C", named=True)
-    context = design.transform(frame[used])
+    frame = frame[used].apply(_without_rare_values, least=_ROWS_PER_SLOPE * (x.shape[1] + 1) * (1 + logistic))
+    design = Design.fit(frame, "C", named=True)
+    context = design.transform(frame)
     basis, x = Basis.fit(context), np.c_[np.ones(used.sum()), x[used]]
     information = 2 * np.bincount(values).min() if logistic else len(values)
     for waves in (2, 0):

@@ -17,6 +17,7 @@ from ctxnet.cohort.design import as_text
 from ctxnet.cohort.files import check_new
 from ctxnet.cohort.page import Page, in_words, is_grouping
 from ctxnet.cohort.subtypes import Subtypes
+from ctxnet.cohort.survival import Survival
 from ctxnet.cohort.tables import per_sample, sample_names, take_rows
 from ctxnet.estimators.baselines import PopulationNetworks
 from ctxnet.estimators.contextualized import ContextualizedNetworks
@@ -118,6 +119,7 @@ def write_report(
     measured = np.flatnonzero(x.notna().any(axis=1))
     numbers = pd.factorize(group_labels(groups, samples, n)[measured])[0]
     scored = take_rows(context, measured), take_rows(x, measured)
+    outcomes = None if survival is None else Survival.of(survival, samples, n)
     rewiring, columns = _rewiring(*scored, numbers)
     comparison, rivals = _comparison(model, *scored, fitted[measured], numbers, by)
 
@@ -152,5 +154,5 @@ def write_report(
         pd.DataFrame(groupings).iloc[:, :6],
         shown,
         _edges(model, context),
-        survival,
+        outcomes,
     ).write(path)

@@ -13,6 +13,7 @@ from ctxnet.cohort.tables import as_table, check_unique, column_order
 
 _FEW_LEVELS = 20
 _MOST_LEVELS = 2000
+_TRUTHS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 _IDENTIFIER = r"(?i)(^|[\W_]|patient|sample|subject|case|donor)(id|barcode)$"
 
 
@@ -42,6 +43,24 @@ def as_text(column: pd.Series) -> pd.Series:
         return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
     return column.astype(object).map(text, na_action="ignore")
+
+
+def level_codes(levels: Any, column: pd.Series) -> np.ndarray:
+    """Each value's position among `levels`, or -1.
+
+    A value that is not there may match in another spelling: a later file can differ in letter case, or hold
+    only the "yes" and "no", or only the "01" and "02", that a reader takes for numbers.
+    """
+
+    def loosely(text: str) -> str:
+        return _TRUTHS.get(text.casefold(), re.sub(r"^0+(?=\d+$)|(?<=^[01]):.*", "", text.casefold()))
+
+    exact = {level: number for number, level in enumerate(levels)}
+    loose = {loosely(level): number for level, number in reversed(exact.items())}
+    codes, values = pd.factorize(column)
+    return np.array([*(exact.get(text, loose.get(loosely(text), -1)) for text in as_text(pd.Series(values))), -1])[
+        codes
+    ]
 
 
 def _levels(column: pd.Series, name: str) -> list[str]:
@@ -137,7 +156,7 @@ class Design:
             ).dense()
         for position, levels in enumerate(self.levels):
             if levels is not None:
-                codes = pd.Index(levels).get_indexer(as_text(frame.iloc[:, position]))[:, None]
+                codes = level_codes(levels, frame.iloc[:, position])[:, None]
                 indicators = np.where(codes < 0, np.nan, codes == np.arange(len(levels)))
                 matrix[:, np.flatnonzero(sources[:n_values] == position)] = indicators
         matrix[:, n_values:] = frame.iloc[:, self.has_gaps].isna()
@@ -158,5 +177,5 @@ class Design:
         flags = np.zeros(len(frame), bool)
         for (_, column), levels in zip(frame.items(), self.levels):
             if levels is not None:
-                flags |= (column.notna() & ~as_text(column).isin(levels)).to_numpy()
+                flags |= column.notna().to_numpy() & (level_codes(levels, column) < 0)
         return flags

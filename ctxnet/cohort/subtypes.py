@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_count, random_generator, some
 from ctxnet.cohort.saving import Saveable
-from ctxnet.cohort.tables import annotate, as_table
+from ctxnet.cohort.tables import annotate, as_table, column_order
 
 _MOST_CLUSTERED = 10_000
 _SILHOUETTE_ROWS = 2000
@@ -85,7 +85,7 @@ class Subtypes(Saveable, BaseEstimator):
             )
             self.trees_[disease], self.members_[disease] = (rows, tree), (values[rows], labels + 1)
         self.by_disease_, self.silhouettes_ = by is not None, pd.DataFrame(silhouettes).T.sort_index(axis=1)
-        self.n_features_in_ = values.shape[1]
+        self.columns_, self.n_features_in_ = as_table(points, "points").features, values.shape[1]
         self.labels_ = self._assign(values, index, diseases)
         return self
 
@@ -102,4 +102,8 @@ class Subtypes(Saveable, BaseEstimator):
     def predict(self, points: Any, *, by: Any = None) -> pd.Series:
         """The subtypes of new points. A sample without a disease has none."""
         check_is_fitted(self)
-        return self._assign(*self._points(points, by))
+        values, index, diseases = self._points(points, by)
+        order = column_order(
+            as_table(points, "points").features, values.shape[1], self.columns_, self.n_features_in_, "points"
+        )
+        return self._assign(values[:, order], index, diseases)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from ctxnet.cohort.checks import some
 
+ABSENT = "absent"  # in a DataFrame's attrs: the value of any column that it lacks
 _LARGEST_VALUE = 1e18  # its square still fits in float32
 
 

@@ -1,5 +1,6 @@
 """The files of a cohort, read, joined and checked so that messages name them."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,9 @@ import pandas as pd
 from ctxnet.cohort.checks import some
 from ctxnet.cohort.design import Design
 from ctxnet.cohort.runs import Run, columns_of
-from ctxnet.cohort.tables import as_table, check_unique, dense_frame, shared_samples
+from ctxnet.cohort.tables import ABSENT, as_table, check_unique, dense_frame, shared_samples
+from ctxnet.estimators.metagenes import Metagenes
+from ctxnet.estimators.preparation import Preparation
 
 
 class Cohort(NamedTuple):
@@ -18,6 +21,7 @@ class Cohort(NamedTuple):
     expression: pd.DataFrame
     train: np.ndarray
     groups: Any
+    preparation: Preparation
     others: dict[Any, Any]
 
 
@@ -35,12 +39,20 @@ def context_of(joined: dict[Any, pd.DataFrame], sources: list[str]) -> pd.DataFr
     return context
 
 
-def expression_of(joined: dict[Any, pd.DataFrame], source: str, log: bool) -> pd.DataFrame:
-    """Numbers, on the scale that was asked for."""
-    expression = as_table(joined[source], source).frame()
-    if log and (expression < 0).any(axis=None):
-        raise ValueError(f"{source} has negative values, so it is on a log scale already. Leave out --log.")
-    return np.log1p(expression) if log else expression
+def _preparation(run: Run, tables: dict[Any, Any], genes: pd.DataFrame) -> Preparation:
+    """Learned from the training rows' genes."""
+    mutations = [gene for source in run.arguments.context if is_maf(tables[source]) for gene in tables[source]]
+    plain, count = Preparation(run.arguments.log, None, tuple(mutations)), run.arguments.metagenes
+    return (
+        plain
+        if count is None
+        else replace(plain, metagenes=Metagenes(count, pseudocount=None).fit(plain.expression(genes)))
+    )
+
+
+def is_maf(table: Any) -> bool:
+    """Whether a table was read from a list of mutations."""
+    return ABSENT in getattr(table, "attrs", {})
 
 
 def _is_training(split: pd.DataFrame, source: str) -> np.ndarray:
@@ -50,16 +62,14 @@ def _is_training(split: pd.DataFrame, source: str) -> np.ndarray:
     return (sets == "train").to_numpy()
 
 
-def read_cohort(run: Run, *others: Any) -> Cohort:
+def read_cohort(run: Run, *others: Any, preparation: Preparation | None = None) -> Cohort:
     """The cohort that the arguments of `fit` or `test` describe."""
     arguments, split = run.arguments, getattr(run.arguments, "split", None)
     sources, named = (*arguments.context, arguments.expression, split), " with ".join(arguments.context)
     tables = run.read(*sources, *others)
     joined = join(tables, *sources)
-    context, expression = (
-        context_of(joined, arguments.context),
-        expression_of(joined, arguments.expression, arguments.log),
-    )
+    context = context_of(joined, arguments.context)
+    expression = as_table(joined[arguments.expression], arguments.expression).frame()
     train = _is_training(joined[split], split) if split else np.ones(len(context), bool)
     apart = columns_of(context, [*arguments.drop, *filter(None, [arguments.groups])], named)
     context, groups = context.drop(columns=apart.columns), context[arguments.groups] if arguments.groups else None
@@ -69,4 +79,6 @@ def read_cohort(run: Run, *others: Any) -> Cohort:
         raise ValueError(f"{error} (--drop leaves a column out.)") from None
     if (constant := ~(expression[train].max() > expression[train].min())).any():
         print(f"{constant.sum():,} genes do not vary, and are left out: {some(expression.columns[constant])}.")
-    return Cohort(context, expression.loc[:, ~constant], train, groups, tables)
+    genes = expression.loc[:, ~constant]
+    preparation = preparation or _preparation(run, tables, genes[train])
+    return Cohort(context, preparation.expression(genes), train, groups, preparation, tables)

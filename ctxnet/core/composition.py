@@ -8,7 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ctxnet.core.model import Parameters, Shapes
+from ctxnet.core.model import Parameters, SampleModel, Shapes
 
 
 class Gappy(NamedTuple):
@@ -23,7 +23,7 @@ def _table(x: Any, name: str | None) -> Gappy:
     return table if isinstance(table, Gappy) else Gappy(table, jnp.ones(jnp.shape(table), bool))
 
 
-class _Composable:
+class _Composable(SampleModel):
     """A `SampleModel` that is a weighted sum of `parts`."""
 
     factored: ClassVar[bool] = False

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from ctxnet.core import losses
 from ctxnet.core.mixing import MixedMatrix
-from ctxnet.core.model import Parameters, Shapes
+from ctxnet.core.model import Parameters, SampleModel, Shapes
 
 _ORDINARY_EXCESS = 14.0
 
@@ -36,7 +36,7 @@ NETWORK_CLASSES = {network.name: network for network in (NEIGHBORHOOD, MARKOV, C
 
 
 @dataclass(frozen=True)
-class NetworkModel:
+class NetworkModel(SampleModel):
     """A `SampleModel` with a (p, p) "network" and the published sum of squares.
 
     Attributes:
@@ -87,7 +87,7 @@ def _lasso(network: MixedMatrix, l1: chex.Numeric | None) -> chex.Numeric:
 
 
 @dataclass(frozen=True)
-class ScaledNetworkModel:
+class ScaledNetworkModel(SampleModel):
     """A `SampleModel` with a (p, p) "network" among `x * exp(log_scales)`, for centred x.
 
     The (p,) "log_scales" follow the side context, so that a change of variance is not taken for
@@ -119,7 +119,7 @@ class ScaledNetworkModel:
 
 
 @dataclass(frozen=True)
-class SubspaceModel:
+class SubspaceModel(SampleModel):
     """A `SampleModel` of r whitened components, whose precision or covariance is `I + network`.
 
     Both losses are quadratic in the symmetric (r, r) network and need no determinant: Hyvarinen's

@@ -21,7 +21,7 @@ from ctxnet.cohort.progress import progress_bar
 from ctxnet.cohort.saving import Saveable
 from ctxnet.cohort.tables import labelled, row_order, sample_names
 from ctxnet.estimators.ensemble import Workshop, check_converged
-from ctxnet.estimators.inputs import training_rows
+from ctxnet.estimators.inputs import training_rows, weighted_mean
 from ctxnet.estimators.members import Member, joint_archetypes, joint_weights
 from ctxnet.estimators.problem import encoder_inputs
 from ctxnet.estimators.search import Plan, fit_ensemble, history
@@ -75,10 +75,11 @@ def _views(C: Any) -> dict[str, Any]:
     return dict(C) if isinstance(C, Mapping) else {"C": C}
 
 
-def samples_of(C: Any) -> tuple[pd.Index | None, int]:
-    """The names and the number of the samples in a context, or in its first view."""
-    first = next(iter(_views(C).values()))
-    return sample_names(first), np.shape(first)[0]
+def samples_of(C: Any, *tables: Any) -> tuple[pd.Index | None, int]:
+    """The samples' names, from the first of C's views and `tables` that has any, and their number."""
+    views = list(_views(C).values())
+    names = (own for own in map(sample_names, (*views, *tables)) if own is not None)
+    return next(names, None), np.shape(views[0])[0]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -123,7 +124,7 @@ class ComposedEstimator(TrainingSettings, Saveable, BaseEstimator):
 
     def _plan(self, loss: core.SampleModel, cohort: Cohort, samples: core.Samples, bar: Any, rng: Any) -> Plan:
         encoder = self.encoder if callable(self.encoder) else ENCODERS.get(self.encoder, core.LinearEncoder)
-        epochs = self.max_epochs or max(3, round(_STEPS / -(-len(cohort.groups) // self.batch_size)))
+        epochs = self._epochs(len(cohort.groups), _STEPS)
         shapes, stops = loss.shapes(jax.tree.map(lambda rows: rows[0], samples.x)), self.patience is not None
         size = sum(np.prod(shape, dtype=int) for shape in shapes.values())
         check_memory(
@@ -159,13 +160,20 @@ class ComposedEstimator(TrainingSettings, Saveable, BaseEstimator):
         self.shared_ = jax.tree.map(lambda *values: np.mean(values, axis=0), *shared)
 
     def _fit(
-        self, C: Any, x: Any, loss: core.SampleModel, measured: np.ndarray, sample_weight: Any, groups: Any
+        self,
+        C: Any,
+        x: Any,
+        loss: core.SampleModel,
+        samples: Any,
+        measured: np.ndarray,
+        sample_weight: Any,
+        groups: Any,
     ) -> Self:
         """Fit `loss` to the rows of the pytree x that are `measured`."""
         self._check_training(["auto", *ENCODERS])
         check_choice("mixing", self.mixing, ["unconstrained", "convex"])
         check_between("ridge", 0 if self.ridge == "auto" else self.ridge, closed=True)
-        used, weights, numbers = training_rows(samples_of(C)[0], measured, sample_weight, groups)
+        used, weights, numbers = training_rows(samples, measured, sample_weight, groups)
         self.designs_ = {
             name: Design.fit(as_frame(view, name), name, isinstance(view, pd.DataFrame))
             for name, view in _views(C).items()
@@ -242,7 +250,7 @@ class ContextualizedModel(ComposedEstimator):
         if not self.columns_.keys() <= given.keys():
             raise ValueError(f"X must be a mapping with the tables {list(self.columns_)}; got {list(given)}.")
         tables = {
-            name: with_gaps(own.read(given[name], *samples_of(C)), own.means)
+            name: with_gaps(own.read(given[name], *samples_of(C, *given.values())), own.means)
             for name, own in self.columns_.items()
         }
         return tables if isinstance(X, Mapping) else tables["X"]
@@ -256,7 +264,7 @@ class ContextualizedModel(ComposedEstimator):
         measured = np.any(
             [table.observed.any(1) for table in (x.values() if isinstance(x, dict) else [x])], axis=0
         )
-        return self._fit(C, x, self.loss, measured, sample_weight, groups)
+        return self._fit(C, x, self.loss, samples_of(C, *_views(X).values())[0], measured, sample_weight, groups)
 
     def measure_losses(self, C: Any, X: Any) -> Any:
         """(n,) losses under the ensemble-averaged parameters."""
@@ -266,4 +274,4 @@ class ContextualizedModel(ComposedEstimator):
 
     def score(self, C: Any, X: Any, sample_weight: Any = None) -> float:
         """Minus the mean loss: higher is better."""
-        return -float(np.average(self.measure_losses(C, X), weights=sample_weight))
+        return -weighted_mean(self.measure_losses(C, X), sample_weight)

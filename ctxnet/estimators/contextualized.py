@@ -76,7 +76,7 @@ class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
         screen_context: whether the encoder sees only the lines, curves and products that score tests pick.
         standardize: whether to scale X, and an unscreened C, to unit variance while fitting.
         rank: of the archetypes. `None` leaves them whole; "auto" is 96 above 150 genes.
-        max_epochs: `None` is about 350 steps, and at least 3 epochs.
+        max_epochs: `None` is about 350 steps, and 3 epochs where that stays near 1,000 steps.
         patience: stop after so many epochs without a new best on validation rows, and keep the best.
             `None` trains on all rows while the learning rate decays to zero.
 
@@ -131,13 +131,12 @@ class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
     def _plan(self, data: TrainingData, problem: Problem, rng: np.random.Generator, bar: Any) -> Plan:
         cohort, prior = data.cohort, prior_matrix(self.prior_network, data.genes)
         encoder = self.encoder if callable(self.encoder) else ENCODERS[self.encoder]
-        batches = -(-len(problem.x) // self.batch_size)
 
         def trainer(candidate: Candidate) -> core.Trainer:
             mixer = encoder(candidate.n_archetypes) if candidate.n_archetypes else None
             has_base = self.penalty is not None or mixer is None
             model = core.Contextualized(problem.sample_model, mixer, candidate.convex, has_base)
-            epochs, stops = self.max_epochs or max(3, round(_STEPS / batches)), self.patience is not None
+            epochs, stops = self._epochs(len(problem.x), _STEPS), self.patience is not None
             return core.Trainer(model, self.batch_size, epochs, self.optimizer, stops, cosine_decay=not stops)
 
         def origin(candidate: Candidate, rows: np.ndarray) -> np.ndarray | None:
@@ -179,7 +178,8 @@ class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
         elif self.variances == "context":
             problem = scaled_problem(cohort, x, self.network_class)
         else:
-            problem = unscaled_problem(x, core.NetworkModel(self.network_class, self.means == "mixed"))
+            problem = unscaled_problem(cohort, x, core.NetworkModel(self.network_class, self.means == "mixed"))
+        x = x[cohort.independent]  # all that is needed of the residuals from here on
         self.spread_surface_, self.side_, self.subspace_ = problem.log_spreads, problem.side, problem.subspace
         self.features_ = screen_network(cohort, problem, self.mean_surface_) if self.screen_context else None
 
@@ -192,7 +192,7 @@ class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
             trained, self.search_ = fit_ensemble(
                 plan, tried, self.n_bootstraps, validated=self.patience is not None
             )
-        empty_loss = np.einsum("np,np->", problem.x, problem.x, dtype=float) / len(x)
+        empty_loss = np.einsum("np,np->", problem.x, problem.x, dtype=float) / len(problem.x)
         for member in trained:
             check_converged(member.state, empty_loss * (problem.x.shape[1] if self.network_class.pairwise else 1))
         self.history_ = history(trained)
@@ -210,7 +210,7 @@ class ContextualizedNetworks(TrainingSettings, NetworkEstimator):
         rows, context = data.cohort.independent, data.cohort.context
         self.noise_ = 1.0
         networks = self._networks_of(data.design, data.frame.iloc[rows])
-        z = (residuals[rows] * self.scales_ / networks.spreads).astype(np.float32)
+        z = (residuals * self.scales_ / networks.spreads).astype(np.float32)
         if not self.network_class.pairwise:
             self.noise_ = float(np.mean(networks[:2000].joint_errors(z[:2000]) ** 2))
         if self.side_ is not None:

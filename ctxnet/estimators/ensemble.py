@@ -11,6 +11,7 @@ import numpy as np
 from joblib import cpu_count
 from tqdm.auto import tqdm
 
+from ctxnet import core
 from ctxnet.cohort.checkpoints import Checkpoints
 from ctxnet.cohort.devices import JOBS, SAMPLES, along, check_mesh, shard, stack, unstack
 from ctxnet.core import Settings, Split, Trainer, TrainState, init, run, run_ensemble
@@ -55,6 +56,15 @@ class Workshop:
             shard(samples, estimator.mesh, SAMPLES), bar, Checkpoints.of(estimator, samples), estimator.mesh
         )
 
+    def _program(self, job: Job) -> str:
+        """For checkpoints: a user's encoder, loss or optimizer can change and keep its name."""
+        if self.checkpoints.folder is None:
+            return ""
+        arguments = self.samples, job.split, job.settings
+        return core.run.lower(
+            job.trainer, _init.eval_shape(job.trainer, job.key, *arguments), *arguments, 1
+        ).as_text()
+
     def _train_stacked(self, jobs: list[Job]) -> list[TrainState]:
         """All members in one vmapped program, which is what fills an accelerator."""
         trainer = replace(jobs[0].trainer, batch_sharding=along(self.mesh, SAMPLES))
@@ -68,7 +78,10 @@ class Workshop:
 
         first = _init_ensemble(trainer, keys, self.samples, splits, settings)
         states = self.checkpoints.run(
-            (stacked, keys.shape), first, advance, lambda states: np.asarray(states.done).all()
+            (stacked, keys.shape, self._program(jobs[0])),
+            first,
+            advance,
+            lambda states: np.asarray(states.done).all(),
         )
         return unstack(states._replace(params=None, optimizer_state=None))[: len(jobs)]
 
@@ -79,7 +92,7 @@ class Workshop:
         def train_one(job: Job) -> TrainState:
             arguments = self.samples, *jax.device_put((job.split, job.settings))
             state = self.checkpoints.run(
-                job[1:],
+                (job[1:], self._program(job)),
                 _init(job.trainer, job.key, *arguments),
                 lambda state: run(job.trainer, state, *arguments, _chunk_epochs(job)),
                 lambda state: abandoned or state.done,

@@ -41,6 +41,11 @@ def _weights(sample_weight: Any, samples: pd.Index | None, n: int) -> np.ndarray
     return weights
 
 
+def weighted_mean(values: Any, sample_weight: Any) -> float:
+    """Of per-sample values, with weights matched by name."""
+    return float(np.average(values, weights=_weights(sample_weight, sample_names(values), len(values))))
+
+
 def group_labels(groups: Any, samples: pd.Index | None, n: int) -> np.ndarray:
     """(n,) labels, one for each sample if `groups` is `None`."""
     labels = np.arange(n) if groups is None else per_sample(groups, "groups", samples, n)

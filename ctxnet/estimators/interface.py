@@ -15,7 +15,7 @@ from ctxnet.cohort.columns import Columns
 from ctxnet.cohort.saving import Saveable
 from ctxnet.cohort.tables import labelled, sample_names
 from ctxnet.core import NetworkClass
-from ctxnet.estimators.inputs import TrainingData, training_data
+from ctxnet.estimators.inputs import TrainingData, training_data, weighted_mean
 from ctxnet.statistics.archetypes import Archetypes, embedding_axes
 from ctxnet.statistics.sample_networks import SampleNetworks, signed_root
 
@@ -132,7 +132,7 @@ class NetworkEstimator(Saveable, BaseEstimator):
 
     def score(self, C: Any, X: Any, sample_weight: Any = None) -> float:
         """Minus the mean squared error: higher is better."""
-        return -float(np.average(self.measure_mses(C, X), weights=sample_weight))
+        return -weighted_mean(self.measure_mses(C, X), sample_weight)
 
     def mixing_weights(self, C: Any) -> Any:
         """(n, K) weights with which each sample mixes `archetypes_`."""

@@ -20,6 +20,7 @@ from ctxnet.estimators.members import Member
 from ctxnet.estimators.metagenes import Metagenes
 from ctxnet.estimators.other_networks import ContextualizedBayesianNetworks, ContextualizedCrossCorrelation
 from ctxnet.estimators.prediction import ContextualizedClassifier, ContextualizedRegressor
+from ctxnet.estimators.preparation import Preparation
 from ctxnet.estimators.problem import Subspace
 from ctxnet.statistics.archetypes import DenseArchetypes, LowRankArchetypes
 from ctxnet.statistics.basis import Basis
@@ -35,7 +36,7 @@ _TYPES = (
     *ESTIMATORS.values(),
     *(ContextualizedModel, ContextualizedRegressor, ContextualizedClassifier),
     *(ContextualizedBayesianNetworks, ContextualizedCrossCorrelation, Columns),
-    *(ClusterNetworks, CohortNetworks, PopulationNetworks, Metagenes, Subtypes),
+    *(ClusterNetworks, CohortNetworks, PopulationNetworks, Metagenes, Preparation, Subtypes),
     *(Basis, DenseArchetypes, Design, EdgeIntervals, Familiarity, Features, LowRankArchetypes, Member),
     *(Subspace, Surface, losses.without_diagonal, losses.symmetric_without_diagonal),
 )

@@ -9,7 +9,7 @@ import numpy as np
 from ctxnet import core
 from ctxnet.cohort.checks import check_between, random_generator
 from ctxnet.cohort.columns import Columns
-from ctxnet.cohort.tables import labelled
+from ctxnet.cohort.tables import Table, labelled
 from ctxnet.estimators.composed import ComposedEstimator, samples_of, with_gaps
 from ctxnet.estimators.inputs import training_data
 from ctxnet.statistics.moments import remove_means, remove_spreads
@@ -19,9 +19,11 @@ _acyclic = jax.jit(jax.vmap(core.family.acyclic))
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _CentredNetworks(ComposedEstimator):
-    def _centre(self, C: Any, x: np.ndarray, sample_weight: Any, groups: Any) -> tuple[Any, np.ndarray]:
+    def _centre(
+        self, C: Any, x: np.ndarray, samples: Any, sample_weight: Any, groups: Any
+    ) -> tuple[Any, np.ndarray]:
         """Fit context's effect on the means of standardised x, which also fills its gaps."""
-        data = training_data(C, x, sample_weight, groups)
+        data = training_data(C, Table(x, samples, None), sample_weight, groups)
         surface, residuals = remove_means(data.cohort, data.x, True, random_generator(self.random_state))
         self.design_, self.mean_surface_ = data.design, surface.times(data.scales)
         self.centers_ = data.centers
@@ -32,7 +34,9 @@ class _CentredNetworks(ComposedEstimator):
 
     def _fit_centred(self, data: Any, x: Any, loss: core.SampleModel) -> Self:
         context = data.frame if data.design.named else data.frame.to_numpy()
-        return self._fit(context, x, loss, np.ones(len(context), bool), data.cohort.weights, data.cohort.groups)
+        return self._fit(
+            context, x, loss, None, np.ones(len(context), bool), data.cohort.weights, data.cohort.groups
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,7 +60,9 @@ class ContextualizedBayesianNetworks(_CentredNetworks):
         columns = Columns.fit(X, "X")
         self.columns_ = replace(columns, scales=np.full_like(columns.scales, np.sqrt(np.mean(columns.scales**2))))
         self.genes_ = columns.features
-        data, x = self._centre(C, self.columns_.standardized(X, *samples_of(C)), sample_weight, groups)
+        data, x = self._centre(
+            C, self.columns_.standardized(X, *samples_of(C)), samples_of(C, X)[0], sample_weight, groups
+        )
         shapes = {"network": ("p", "p")}
         loss = core.Loss(core.family.structural_errors, shapes) + self.acyclicity * core.Loss(
             core.family.cycles, shapes
@@ -86,12 +92,16 @@ class ContextualizedCrossCorrelation(_CentredNetworks):
     """
 
     def _standardized(self, C: Any, X: Any, Y: Any) -> np.ndarray:
-        return np.hstack([own.standardized(table, *samples_of(C)) for own, table in zip(self.columns_, (X, Y))])
+        return np.hstack(
+            [own.standardized(table, *samples_of(C, X, Y)) for own, table in zip(self.columns_, (X, Y))]
+        )
 
     def fit(self, C: Any, X: Any, Y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to (n, m) contexts, (n, p) X and (n, q) Y. All may have missing values."""
         self.columns_ = Columns.fit(X, "X"), Columns.fit(Y, "Y")
-        data, residuals = self._centre(C, self._standardized(C, X, Y), sample_weight, groups)
+        data, residuals = self._centre(
+            C, self._standardized(C, X, Y), samples_of(C, X, Y)[0], sample_weight, groups
+        )
         self.spread_surface_, z = remove_spreads(data.cohort, residuals)
         p, q = (len(own.features) for own in self.columns_)
         loss = core.Loss(core.family.cross_errors, {"correlations": (p, q)}, reads="y", given=("x",))

@@ -43,7 +43,7 @@ class _Predictor(ComposedEstimator):
         shapes = {"coefficients": (*y.shape[1:], predictors.shape[1]), "intercepts": y.shape[1:]}
         loss = core.Loss(function, shapes, reads="y", given=("predictors", "offsets"))
         x = {"y": targets, "predictors": predictors, "offsets": self._offsets(predictors).astype(np.float32)}
-        return self._fit(C, x, loss, ~np.isnan(plain).all(1), sample_weight, groups)
+        return self._fit(C, x, loss, samples_of(C, X)[0], ~np.isnan(plain).all(1), sample_weight, groups)
 
     def _linear(self, C: Any, X: Any) -> np.ndarray:
         weights, predictors = np.asarray(self.mixing_weights(C)), self._predictors(C, X)
@@ -75,7 +75,7 @@ class ContextualizedRegressor(_Predictor):
     def fit(self, C: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to (n, m) contexts, (n, p) predictors and (n,) or (n, q) targets."""
         self.targets_, self.single_ = Columns.fit(y, "y"), np.ndim(y) == 1
-        targets = self.targets_.standardized(y, *samples_of(C))
+        targets = self.targets_.standardized(y, *samples_of(C, X))
         return self._fit_targets(C, X, targets, targets, core.family.squared_errors, sample_weight, groups)
 
     def predict(self, C: Any, X: Any) -> Any:
@@ -96,7 +96,7 @@ class ContextualizedRegressor(_Predictor):
     def score(self, C: Any, X: Any, y: Any) -> float:
         """R squared on the observed values, averaged over targets."""
         predicted = np.asarray(self.predict(C, X)).reshape(samples_of(C)[1], -1)
-        pairs = zip(self.targets_.read(y, *samples_of(C)).T, predicted.T)
+        pairs = zip(self.targets_.read(y, *samples_of(C, X)).T, predicted.T)
         return float(np.mean([r2_score(true[~np.isnan(true)], own[~np.isnan(true)]) for true, own in pairs]))
 
 
@@ -112,9 +112,9 @@ class ContextualizedClassifier(_Predictor):
     `ComposedEstimator` describes the other arguments.
     """
 
-    def _labels(self, C: Any, y: Any) -> pd.DataFrame:
+    def _labels(self, C: Any, X: Any, y: Any) -> pd.DataFrame:
         frame = pd.DataFrame(y)
-        return frame.iloc[row_order(sample_names(y), len(frame), *samples_of(C), "C and y")]
+        return frame.iloc[row_order(sample_names(y), len(frame), *samples_of(C, X), "C and y")]
 
     def _offsets(self, predictors: np.ndarray) -> np.ndarray:
         counts = np.array(list(map(len, self.levels_)))
@@ -136,7 +136,7 @@ class ContextualizedClassifier(_Predictor):
 
     def fit(self, C: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to (n, m) contexts, (n, p) predictors and (n,) or (n, q) labels, which may be missing."""
-        labels = self._labels(C, y)
+        labels = self._labels(C, X, y)
         codes, levels = zip(*(pd.factorize(column, sort=True) for _, column in labels.items()))
         if not all(2 <= len(own) <= _MOST_CLASSES for own in levels):
             raise ValueError(f"Each column of y needs 2 to {_MOST_CLASSES} classes; got {list(map(len, levels))}.")
@@ -173,7 +173,7 @@ class ContextualizedClassifier(_Predictor):
 
     def score(self, C: Any, X: Any, y: Any) -> float:
         """The share of the known labels that are predicted."""
-        labels = self._labels(C, y)
+        labels = self._labels(C, X, y)
         labels = (labels if self.single_ or not isinstance(y, pd.DataFrame) else labels[self.outputs_]).to_numpy(
             object
         )

@@ -33,7 +33,7 @@ class Problem(NamedTuple):
 
     Attributes:
         x: the (n, p) genes or (n, r) components whose network is learned.
-        errors: x if its edges are marginal, or else each column's error given the others.
+        errors: the independent rows of x if its edges are marginal, or else their errors given the other columns.
         log_spreads: what has been divided out of the genes.
         side: the features on which training is to learn further log-scales.
     """
@@ -55,9 +55,9 @@ def pooled_network(x: np.ndarray, groups: np.ndarray, pairwise: bool) -> tuple[n
     return network, spreads * scales
 
 
-def unscaled_problem(x: np.ndarray, model: NetworkModel) -> Problem:
+def unscaled_problem(cohort: Cohort, x: np.ndarray, model: NetworkModel) -> Problem:
     """Every edge is free, and all genes have one variance."""
-    return Problem(model, x, x - x.mean(0), Surface.constant(np.zeros(x.shape[1], np.float32)))
+    return Problem(model, x, x[cohort.independent] - x.mean(0), Surface.constant(np.zeros(x.shape[1], np.float32)))
 
 
 def scaled_problem(cohort: Cohort, x: np.ndarray, network_class: NetworkClass) -> Problem:
@@ -65,7 +65,8 @@ def scaled_problem(cohort: Cohort, x: np.ndarray, network_class: NetworkClass) -
     model, pairwise = ScaledNetworkModel(network_class), network_class.pairwise
     network, spreads = pooled_network(x, cohort.groups, pairwise)
     z = x / spreads
-    errors = z if pairwise else z - z @ network
+    tested = z[cohort.independent]
+    errors = tested if pairwise else tested - tested @ network
     return Problem(model, z, errors, Surface.constant(np.log(spreads)), screen_spreads(cohort, errors))
 
 
@@ -92,13 +93,19 @@ def low_rank_problem(cohort: Cohort, residuals: np.ndarray, network_class: Netwo
         log_spreads.features, log_spreads.slopes, log_spreads.intercepts + exponent * np.log(roots)
     )
     subspace = Subspace(shared, loadings, network_class.pairwise)
-    return Problem(SubspaceModel(network_class.pairwise), components, components, log_spreads, None, subspace)
+    return Problem(
+        SubspaceModel(network_class.pairwise),
+        components,
+        components[cohort.independent],
+        log_spreads,
+        None,
+        subspace,
+    )
 
 
 def screen_network(cohort: Cohort, problem: Problem, means: Surface) -> Features:
     """The features that the problem's edges depend on. What moves the means is the likeliest."""
-    errors = problem.errors[cohort.independent]
-    errors = errors / errors.std(0)
+    errors = problem.errors / problem.errors.std(0)
     errors = tempered(errors, np.square(errors).sum(1))
     errors /= errors.std(0)
     pairs: Any = np.triu_indices(errors.shape[1], 1)

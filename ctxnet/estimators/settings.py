@@ -63,3 +63,8 @@ class TrainingSettings:
         check_between("l1", self.l1, closed=True)
         check_between("learning_rate", self.learning_rate)
         check_between("validation_fraction", self.validation_fraction, 0, 1)
+
+    def _epochs(self, n: int, steps: int) -> int:
+        """`max_epochs`, or else about so many steps. Larger cohorts get 3 epochs, and the largest one."""
+        batches = -(-n // self.batch_size)
+        return self.max_epochs or max(min(3, -(-3 * steps // batches)), round(steps / batches))

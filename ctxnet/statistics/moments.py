@@ -82,9 +82,10 @@ def _relative_sizes(residuals: np.ndarray) -> np.ndarray:
 
 
 def screen_spreads(cohort: Cohort, residuals: np.ndarray, most_waves: int = 6) -> Features:
-    """The features that the size of (n, p) residuals depends on."""
-    rows = cohort.independent
-    return screen(cohort.basis, cohort.context[rows], _relative_sizes(residuals[rows]), most_waves, rounds=3)
+    """The features that the size of the independent rows' residuals depends on."""
+    return screen(
+        cohort.basis, cohort.context[cohort.independent], _relative_sizes(residuals), most_waves, rounds=3
+    )
 
 
 def remove_spreads(cohort: Cohort, residuals: np.ndarray) -> Residuals:
@@ -92,7 +93,7 @@ def remove_spreads(cohort: Cohort, residuals: np.ndarray) -> Residuals:
 
     This is a Gamma regression of absolute residuals, which heavy tails disturb less than squares.
     """
-    features = screen_spreads(cohort, residuals)
+    features = screen_spreads(cohort, residuals[cohort.independent])
     values, log_spreads = features(cohort.context), np.zeros_like(residuals)
     for _ in range(_SPREAD_ITERATIONS):
         working = log_spreads + _relative_sizes(residuals * np.exp(-log_spreads)) - 1

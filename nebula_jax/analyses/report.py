@@ -10,6 +10,7 @@ import pandas as pd
 from ctxnet.cohort.checks import check_count
 from ctxnet.cohort.files import check_new
 from ctxnet.cohort.page import Page, is_grouping
+from ctxnet.cohort.survival import Survival
 from ctxnet.cohort.tables import annotate
 from nebula_jax.analyses.marker_values import marker_values
 from nebula_jax.analyses.stability import stability
@@ -58,6 +59,7 @@ def write_report(
     check_new(Path(path), overwrite)
     check_count("n_resamples", n_resamples, least=0)
     values, n, markers = marker_values(model, data, _MARKERS), len(model.labels_), model.markers()
+    outcomes = None if survival is None else Survival.of(survival, model.samples_, n)
     top = markers[markers["rank"] <= 3]
     named = (top["feature"].astype(str) + " " + top["direction"]).groupby(top["cluster"]).agg(", ".join)
     clusters = pd.DataFrame({"size": np.bincount(model.labels_), "top markers": named}, range(model.n_clusters_))
@@ -102,5 +104,5 @@ def write_report(
         groupings,
         context,
         values,
-        survival,
+        outcomes,
     ).write(path)

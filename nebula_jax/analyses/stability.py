@@ -34,6 +34,8 @@ def stability(
     check_between("fraction", fraction, 0, 1)
     inputs, rng = Inputs.of(data, covariates, size_factors), random_generator(random_state)
     inputs.check_fitted_on(model.samples_, len(model.labels_))
+    if (model.design_ is None) != (covariates is None):
+        raise ValueError("Pass covariates exactly if the model was fitted with them, so that refits are like it.")
     matches, agreements = [], []
     for _ in range(n_resamples):
         samples = np.flatnonzero(rng.permutation(inputs.n) < round(fraction * inputs.n))

@@ -19,6 +19,7 @@ from nebula_jax.estimators.inputs import Inputs
 from nebula_jax.estimators.modalities import has_categories
 from nebula_jax.estimators.nebula import Nebula
 
+_EDGE_HEADER = r"(?i)source|target|gene|node|protein|feature|^from$|^to$"
 _OPTIONAL_SETTINGS = ("max_clusters", "method", "n_chains", "n_warmup", "n_draws")
 
 
@@ -42,10 +43,10 @@ def _read(run: Run, *others: Any) -> tuple[dict[str, Any], Any, dict[Any, Any]]:
     """The modalities, the covariates, and every table by its source."""
     sources, arguments = _sources(run), run.arguments
     tables = run.read(*sources.values(), arguments.covariates, *others)
-    data = {
-        name: tables[source] if has_categories(tables[source]) else as_table(tables[source], source)
-        for name, source in sources.items()
-    }
+    data = {name: tables[source] for name, source in sources.items()}
+    for name, table in data.items():
+        if not has_categories(table):
+            as_table(table, sources[name])  # so that a message about its values names the file
     covariates, columns = tables.get(arguments.covariates), getattr(arguments, "covariate_columns", None)
     if columns and covariates is None:
         raise ValueError("--covariate-columns needs --covariates.")
@@ -59,6 +60,8 @@ def _graph(run: Run) -> Graph:
     if run.arguments.graph:
         table = read_text_table(run.source(run.arguments.graph))
         is_from_r = table.shape[1] == 4 and table.stack().str.isdigit().all() and "source" not in table
+        if table.shape[1] == 2 and not table.columns.str.contains(_EDGE_HEADER).any():
+            table.loc[len(table)] = table.columns  # a bare list of pairs starts with an edge
         graph |= Graph.from_r_table(table) if is_from_r else Graph.from_edges(table)
     return graph
 

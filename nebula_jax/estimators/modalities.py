@@ -10,9 +10,10 @@ import pandas as pd
 from scipy import sparse
 
 from ctxnet.cohort.checks import some
-from ctxnet.cohort.design import as_text, is_numeric
+from ctxnet.cohort.design import is_numeric, level_codes
 from ctxnet.cohort.devices import SAMPLES, pad_rows, padded_length, shard
 from ctxnet.cohort.tables import (
+    ABSENT,
     Table,
     as_table,
     check_unique,
@@ -29,7 +30,7 @@ from nebula_jax.estimators.graph import text_names
 
 _LIBRARY_FEATURES = 100
 _LIBRARY_SIZE = 10_000
-_MOST_DENSE_ENTRIES = 20_000_000
+_MOST_DENSE_ENTRIES = 50_000_000
 _BLOCK_ENTRIES = 2**20
 
 
@@ -73,12 +74,13 @@ def join_samples(tables: Mapping[str, Any]) -> tuple[pd.Index | None, int, dict[
 
 
 def has_categories(table: Any) -> bool:
-    """Whether every column holds words."""
+    """Whether every column that is not empty holds words."""
     if not isinstance(table, pd.DataFrame):
         return False
-    return not any(dtype.kind in "biuf" for dtype in table.dtypes) and not any(
-        is_numeric(c) for _, c in table.items()
-    )
+    numeric = np.array([dtype.kind in "biuf" for dtype in table.dtypes])
+    if numeric.all() or table.loc[:, numeric].notna().any(axis=None):
+        return False
+    return not any(is_numeric(column) for _, column in table.dropna(axis=1, how="all").items())
 
 
 def _sparse_blocks(matrix: sparse.csr_array) -> SparseBlocks:
@@ -154,14 +156,19 @@ class Modality:
                 data = data if positions.min() >= 0 else data.frame()
         if isinstance(data, pd.DataFrame) and self.named and not data.columns.equals(self.features):
             check_unique(data.columns, "column", what)
+            absent = data.attrs.get(ABSENT, np.nan)
             data, wanted = data.set_axis(text_names(data.columns), axis=1), text_names(self.features)
-            if not wanted.isin(data.columns).any():
+            if np.isnan(absent) and not wanted.isin(data.columns).any():
                 raise ValueError(f"{what} has none of the features that it was fitted on, such as {some(wanted)}.")
-            data = data.reindex(columns=wanted)
+            data = data.reindex(columns=wanted, fill_value=absent)
         if self.categories is not None:
-            numeric = self.categories.dtype.kind == "f"
-            cells = as_table(data, what).dense() if numeric else pd.DataFrame(data).apply(as_text).to_numpy(object)
-            codes = self.categories.get_indexer(cells.ravel()).reshape(cells.shape)
+            if self.categories.dtype.kind == "f":
+                cells = as_table(data, what).dense()
+                codes = self.categories.get_indexer(cells.ravel()).reshape(cells.shape)
+            else:
+                codes = np.column_stack(
+                    [level_codes(self.categories, own) for _, own in pd.DataFrame(data).items()]
+                )
             data = np.where(codes < 0, np.float32("nan"), codes.astype(np.float32))
         table = as_table(data, what)
         column_order(None, table.values.shape[1], None, len(self.features), what)

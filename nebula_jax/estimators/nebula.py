@@ -99,7 +99,7 @@ class Nebula(Clusters):
     start: Any = "search"
     n_starts: int = 4
     min_cluster_size: int = 5
-    max_samples: int | None = 50_000
+    max_samples: int | None = 20_000
     max_iter: int = 1000
     tol: float = 1e-4
     elbo_tol: float | None = 1e-3

@@ -65,6 +65,27 @@ def test_nebula_fits_samples_predicts_selects_and_reports(fitted):
     assert len(pd.read_csv("chosen/settings.csv")) == 2 and "no evidence" in Path("chosen/report.html").read_text()
 
 
+def test_a_moved_model_repeats_its_preparation_and_takes_unlisted_genes_as_unmutated(tumours, cohort, fitted):
+    np.exp(tumours.X / 4).to_csv("raw.csv")
+    calls = (
+        cohort[0]["dna"].stack()[lambda own: own > 0].index.to_frame(name=["Tumor_Sample_Barcode", "Hugo_Symbol"])
+    )
+    calls.to_csv("all.maf", sep="\t", index=False)
+    calls.loc[["s0"]].to_csv("one.maf", sep="\t", index=False)
+    assert not ctxnet(
+        ["fit", "--context", "all.maf", "--expression", "raw.csv", "--log", "--metagenes", "3", "--out", "a"]
+    )
+    Path("a/model.zip").rename("moved.zip")
+    assert not ctxnet(["predict", "moved.zip", "--context", "one.maf", "--expression", "raw.csv", "--out", "b"])
+    first, again = (pd.read_csv(f"{folder}/samples.csv", index_col=0)["mse"]["s0"] for folder in "ab")
+    assert first == pytest.approx(again, rel=1e-4)
+
+    fitted.save("clusters.zip")
+    assert not nebula(["predict", "clusters.zip", "dna=one.maf", "--out", "c"])
+    expected = fitted.score_samples({"dna": cohort[0]["dna"][:1]})
+    np.testing.assert_allclose(pd.read_csv("c/clusters.csv")["log_density"], expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("command", "line", "message"),
     [

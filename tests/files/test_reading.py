@@ -169,3 +169,40 @@ def test_any_matrix_survives_being_cut_into_chunks(tmp_path_factory, seed, separ
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ctxnet.cohort.reading.delimited._CHUNK", 5000)
         pd.testing.assert_frame_equal(read_table(path), table)
+
+
+def test_shared_genes_are_not_taken_for_samples(saved):
+    files = [saved(f"sample,IL6,TNF\n{name}1,1,2\n{name}2,3,4\n", f"{name}.csv") for name in "ab"]
+    assert read_tables(files, "rows")[1].index.tolist() == ["b1", "b2"]
+    with pytest.raises(ValueError, match="--samples-in"):
+        read_tables(files)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (",patient_id,x\n0,17,1\n1,12,2\n", {"17": {"x": 1}, "12": {"x": 2}}),
+        ("barcode,sample\nc1,P1\nc2,P1\n", {"c1": {"sample": "P1"}, "c2": {"sample": "P1"}}),
+        ("#SampleID\tsite\nS1\tgut\nS2\tskin\n", {"S1": {"site": "gut"}, "S2": {"site": "skin"}}),
+        ("sample,ER\nS1,+\nS2,-\n", {"S1": {"ER": "+"}, "S2": {"ER": "-"}}),
+    ],
+)
+def test_the_right_column_names_the_samples(saved, content, expected):
+    assert read_table(saved(content), "rows").to_dict("index") == expected
+
+
+def test_doubtful_cells_are_never_guessed(saved):
+    with pytest.raises(ValueError, match="no header"):
+        read_table(saved("S1,train\nS2,train\nS3,test\n"))
+    late = "sample;x\n" + "".join(f"s{k};{k}\n" for k in range(60)) + "last;1,250\n"
+    with pytest.raises(ValueError, match="'1,250'"):
+        as_table(read_table(saved(late)), "table")
+
+
+def test_categories_keep_their_meaning_in_a_later_file(saved):
+    first = read_table(saved("sample,smoker,sex\na,yes,Male\nb,no,Female\nc,former,Male\n"))
+    design, later = (
+        Design.fit(first, "C", named=True),
+        read_table(saved("sample,smoker,sex\nx,Yes,MALE\ny,no,female\n")),
+    )
+    np.testing.assert_array_equal(design.transform(later), design.transform(first[:2]))

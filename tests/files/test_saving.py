@@ -2,6 +2,7 @@ import json
 import zipfile
 
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from sklearn.base import clone
@@ -86,6 +87,14 @@ def test_an_ensemble_resumes_to_the_same_answer(tumours, tmp_path, monkeypatch):
     resumed, calls = interrupted_then_resumed(lambda: model.fit(*tumours[:2]), ensemble, "run", monkeypatch, 5)
     assert calls <= 4
     np.testing.assert_array_equal(resumed.predict_networks(tumours.C), whole)
+
+
+def test_a_changed_function_of_the_same_name_does_not_resume(tumours, tmp_path):
+    model = ctxnet.ContextualizedMarkovNetworks.paper(
+        n_archetypes=2, encoder="linear", max_epochs=1, checkpoint=tmp_path, random_state=0
+    )
+    optimizers = (lambda rate: optax.adam(rate), lambda rate: optax.adam(9 * rate))
+    assert len({model.set_params(optimizer=own).fit(*tumours[:2]).score(*tumours[:2]) for own in optimizers}) == 2
 
 
 def test_chains_resume_to_the_same_draws(sampled, cohort, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
@@ -47,7 +48,10 @@ def is_clean(browser):
 def test_the_network_report(browser, markov, tumours, tmp_path):
     C = tumours.C.replace("lung", MARKUP).rename(index={"s5": MARKUP}, columns={"age": MARKUP})
     X = tumours.X.set_axis(C.index).rename(columns={"C": MARKUP})
-    model, survival = clone(markov).fit(C, X), np.c_[np.arange(900), np.arange(900) % 2]
+    model, survival = (
+        clone(markov).fit(C, X),
+        pd.DataFrame(np.c_[np.arange(900), np.arange(900) % 2], C.index)[::-1],
+    )
     ctxnet.write_report(model, C, X, tmp_path / "page.html", by="tissue", survival=survival)
     find = opened(browser, tmp_path / "page.html")
     assert "Yes: correlations" in find("body").text and "clearly better" in find("body").text

@@ -83,6 +83,8 @@ def test_subtypes_are_wards_and_their_number_is_given_matched_or_chosen():
     assert ctxnet.agreement(ctxnet.Subtypes().fit(points[:150]).predict(points[150:]), truth[150:])["ari"] == 1
     found = ctxnet.Subtypes().fit(points, by=disease, reference=np.where(disease == "a", truth % 2, np.nan))
     assert found.labels_.groupby(disease).nunique().tolist() == [2, 4]
+    named = ctxnet.Subtypes().fit(table := pd.DataFrame(points))
+    assert named.predict(table.iloc[:, ::-1]).equals(named.labels_)
     assert ctxnet.Subtypes().fit(np.ones((9, 2))).labels_.eq(1).all()
 
 

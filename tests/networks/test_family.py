@@ -85,6 +85,14 @@ def test_effect_tests_find_true_effects_and_hold_their_level(binary):
     assert sum(false) <= stats.binom.isf(1e-3, len(false), 0.05)
 
 
+def test_effect_tests_leave_out_rare_mutations_and_match_tables_by_name():
+    C, X, _, y = varying_slopes(600, m=3, p=3)
+    C, X, y = np.c_[C, np.arange(600) < 2], pd.DataFrame(X), pd.Series(y)
+    table = ctxnet.effect_tests(C, X, y)
+    assert 3 not in set(table["context"])
+    pd.testing.assert_frame_equal(ctxnet.effect_tests(C, X, y[::-1]), table)
+
+
 def test_bayesian_networks_are_recovered_and_acyclic_after_averaging():
     C, X, truth = varying_dags(2000)
     model = ctxnet.ContextualizedBayesianNetworks(n_bootstraps=2, random_state=0).fit(C, X)

@@ -77,7 +77,7 @@ class Page:
     groupings: pd.DataFrame
     context: pd.DataFrame
     features: pd.DataFrame
-    survival: Any = None
+    survival: Survival | None = None
 
     def _data(self) -> dict[str, Any]:
         samples, values = self.groupings.index, self.features.to_numpy(np.float32)
@@ -99,9 +99,7 @@ class Page:
             "colours": {"groups": COLOURS, "positive": POSITIVE, "negative": NEGATIVE},
         }
         if self.survival is not None:
-            known = Survival.of(
-                self.survival, None if isinstance(samples, pd.RangeIndex) else samples, len(samples)
-            )
+            known = self.survival
             outcomes = np.c_[np.where(known.usable, known.times, np.nan), known.events]
             data |= {"times": _numbers(outcomes[:, 0]), "events": known.events.tolist()}
             for grouping in groupings:

@@ -34,10 +34,15 @@ def interpret(columns: list[pa.Array], decimal: str, dtype: type) -> pd.DataFram
         compute.utf8_lower(compute.utf8_normalize(cells, "NFKC")), "\N{MINUS SIGN}", "-"
     )
     missing = _flags(compute.is_in(folded, pa.array([marker.lower() for marker in MISSING])), shape)
-    marks = f"[{'.' if decimal == ',' else ','} ']"
-    grouped = compute.match_substring_regex(folded, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$")
-    folded = compute.if_else(grouped, compute.replace_substring_regex(folded, marks, ""), folded)
-    folded = compute.replace_substring(folded, decimal, ".")
+    if decimal:  # only then is it clear what separates thousands
+        marks = f"[{'.' if decimal == ',' else ','} ']"
+        grouped = compute.match_substring_regex(
+            folded, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$"
+        )
+        folded = compute.if_else(grouped, compute.replace_substring_regex(folded, marks, ""), folded)
+        folded = compute.replace_substring(folded, decimal, ".")
+    plus, minus = (_flags(compute.equal(folded, sign), shape) for sign in "+-")
+    missing &= ~(minus & plus.any(1, keepdims=True))  # beside "+", as in receptor status, "-" is a level
     is_number = compute.match_substring_regex(folded, f"^{NUMBER}$")
     numbers = compute.if_else(is_number, folded, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     values, known = numbers.reshape(shape).astype(dtype), _flags(is_number, shape) | missing

@@ -46,7 +46,7 @@ def _parse(chunk: bytes, layout: Layout, types: dict[int, Any], name: str) -> pa
             column_types={str(position): kind for position, kind in types.items()},
             include_columns=list(map(str, types)),
             null_values=MISSING,
-            decimal_point=layout.decimal,
+            decimal_point=layout.decimal or ".",
         ),
     )
     if wrong:

@@ -14,6 +14,7 @@ _LINES_SNIFFED = 50
 _CHARACTERS_SNIFFED = 2**20
 _CELLS_SNIFFED = 200
 _COMMENTS = ("#", "!", "```", '"#', '"!')
+_CORNER = re.compile(r"(?i)sample|patient|barcode|subject|gene|symbol|source|(\b|_)id\b|^$")
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL = re.compile(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
 _MARKED = re.compile(r"[-+]?(\d{1,3}[., ]\d{3})?\d*[.,]\d+([eE][-+]?\d+)?")
@@ -21,12 +22,22 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 
 
 class Layout(NamedTuple):
-    """`first_rows` is the text after the header that had to be read to find all this."""
+    """How a table is written.
+
+    Attributes:
+        decimal: the decimal mark, or "" if the first rows show none.
+        first_rows, first_cells: the text after the header that had to be read to find all this, and its cells.
+    """
 
     separator: str
     decimal: str
     names: list[str]
     first_rows: str
+    first_cells: list[list[str]]
+
+    def sample_of(self, position: int) -> list[str]:
+        """The first cells of a column."""
+        return [row[position] for row in self.first_cells if len(row) == len(self.names)]
 
 
 def split_cells(line: str, separator: str) -> list[str]:
@@ -84,7 +95,26 @@ def _decimal(rows: list[list[str]], separator: str, name: str) -> str:
             f"In {name}, {commas[0]!r} could have a decimal comma or a thousands separator. "
             "Save the numbers without separators and with decimal points."
         )
-    return "," if commas else "."
+    return "," if commas else ""
+
+
+def _holds_values(header: list[str], later: list[list[str]]) -> bool:
+    """Whole numbers can name genes, so they count only if they repeat, or recur in a narrow table's columns."""
+    named = [cell for cell in header[1:_CELLS_SNIFFED] if cell]
+    recurs = any(cell and cell in row[k : k + 1] for row in later for k, cell in enumerate(header[:5]) if k)
+    return (
+        any(map(_DECIMAL.fullmatch, named))
+        or (len(set(named)) < len(named) and all(map(str.isdigit, named)))
+        or (recurs and len(header) == len(later[0]) <= 5 and not _CORNER.search(header[0]))
+    )
+
+
+def _is_better_header(comment: list[str], row: list[str]) -> bool:
+    def merit(cells: list[str]) -> tuple[bool, ...]:
+        numbers = [cell for cell in cells[1:_CELLS_SNIFFED] if re.fullmatch(NUMBER, cell.replace(",", "."))]
+        return not any(map(_DECIMAL.fullmatch, numbers)), not numbers, bool(_CORNER.search(cells[0]))
+
+    return merit(comment) > merit(row)
 
 
 def find_layout(stream: TextIO, name: str) -> Layout:
@@ -99,22 +129,14 @@ def find_layout(stream: TextIO, name: str) -> Layout:
         """A title that a spreadsheet has padded fills at most one cell beside the first."""
         return len(row) >= width - 1 and sum(map(bool, row[len(row) >= width :])) >= min(used, max(2, used // 2))
 
-    def has_numbers(row: list[str]) -> bool:
-        return any(re.fullmatch(NUMBER, cell.replace(",", ".")) for cell in row[1:_CELLS_SNIFFED])
-
     at = next((number for number, row in rows.items() if could_be_header(row)), numbers[0])
     header, above = rows[at], split_cells(lines[at - 1].lstrip("# "), separator)
-    holds_values = any(map(_DECIMAL.fullmatch, header[1:_CELLS_SNIFFED])) or has_numbers(header) > has_numbers(
-        above
-    )
-    if at and holds_values and len(above) == width and all(above[1:]):
-        at, header = at - 1, above  # as NumPy writes it, behind a #
+    if at and len(above) == width and all(above[1:]) and _is_better_header(above, header):
+        at, header = at - 1, above  # behind a #, as NumPy and QIIME write it
     later = [row for number, row in rows.items() if number > at]
     if not later:
         raise ValueError(f"{name} has no rows of data.")
-    named = [cell for cell in header[1:_CELLS_SNIFFED] if cell]
-    repeats_numbers = len(set(named)) < len(named) and all(map(str.isdigit, named))
-    if repeats_numbers or any(map(_DECIMAL.fullmatch, named)):
+    if _holds_values(header, later):
         raise ValueError(f"{name} has no header: line {at + 1} holds values. Add a row that names the columns.")
     names = [""] * (width - len(header)) + header[:width] + [cell for cell in header[width:] if cell]
-    return Layout(separator, _decimal(later, separator, name), names, "".join(lines[at + 1 :]))
+    return Layout(separator, _decimal(later, separator, name), names, "".join(lines[at + 1 :]), later)

@@ -14,6 +14,7 @@ _SAMPLE_NAMES = r"(?i)(TCGA|TARGET|GTEX)[-._]|(GSM|SRR|ERR)\d|.*[ACGT]{14}"
 _GENE_NAMES = r"ENS[A-Z]*[GT]\d{6}|\d+_(._)?at$|(?i:(TP53|ACTB|GAPDH|A1BG|EGFR|KRAS|MYC|PTEN|CD3E|BRCA1)$)"
 _SAMPLE_CORNERS = ("sample", "patient", "barcode", "cell", "case", "subject", "donor", "bcr")
 _OTHER = {"rows": "columns", "columns": "rows"}
+_Others = list[tuple[Sheet, str | None]]
 
 
 def _names(table: Any, axis: str) -> pd.Index:
@@ -31,20 +32,37 @@ def _by_own_names(sheet: Sheet) -> str | None:
     return None
 
 
-def _by_shared_names(sheet: Sheet, others: list[tuple[Sheet, str | None]]) -> str | None:
-    """The one axis that shares names with the others' samples, or with any names of the undecided."""
-    known = [_names(other.table, axis) for other, axis in others if axis]
-    pools = known or [_names(other.table, axis) for other, _ in others for axis in _OTHER]
-    axes = [axis for axis in _OTHER if any(_names(sheet.table, axis).isin(names).any() for names in pools)]
-    return axes[0] if len(axes) == 1 else None
+def _links(sheet: Sheet, other: Sheet, axes: Iterable[str]) -> set[tuple[str, str]]:
+    """The (own, other's) axes that have a name in common."""
+    return {
+        (own, theirs)
+        for own in _OTHER
+        for theirs in axes
+        if _names(sheet.table, own).isin(_names(other.table, theirs)).any()
+    }
 
 
-def _by_contents(sheet: Sheet) -> str | None:
-    """This comes last, since Xena's corner says "sample" above its genes."""
-    kinds = {dtype.kind in "biuf" for dtype in sheet.table.dtypes}
-    return (
-        "rows" if len(kinds) > 1 or sheet.table.shape[1] == 1 or sheet.corner.startswith(_SAMPLE_CORNERS) else None
-    )
+def _by_known_samples(sheet: Sheet, others: _Others, samples_in: str | None) -> str | None:
+    axes = {own for other, axis in others if axis for own, _ in _links(sheet, other, [axis])}
+    return axes.pop() if len(axes) == 1 else None
+
+
+def _by_mixed_types(sheet: Sheet, others: _Others, samples_in: str | None) -> str | None:
+    """Words beside numbers are annotations of samples in rows, unless the user says otherwise of a lone table."""
+    mixed = len({dtype.kind in "biuf" for dtype in sheet.table.dtypes}) > 1 or sheet.table.shape[1] == 1
+    return "rows" if mixed and (others or not samples_in) else None
+
+
+def _by_weaker_signs(sheet: Sheet, others: _Others, samples_in: str | None) -> str | None:
+    """Names shared on the same axis could be genes, and Xena's corner says "sample" above its genes."""
+    if known := _by_known_samples(sheet, others, samples_in):
+        return known
+    links = {link for other, axis in others if not axis for link in _links(sheet, other, _OTHER)}
+    if len(links) == 1 and len(set(*links)) == 2:
+        return links.pop()[0]
+    signs = {own for own, _ in links} if len(links) == 1 else set()
+    signs |= {"rows"} if sheet.corner.startswith(_SAMPLE_CORNERS) else set()
+    return samples_in or (signs.pop() if len(signs) == 1 else None)
 
 
 def _numbers_where_possible(column: pd.Series) -> pd.Series:
@@ -58,8 +76,7 @@ def _oriented(table: Any, samples_in: str, name: str) -> Any:
         table = table.apply(_numbers_where_possible) if (table.dtypes == "O").any() else table
     check_unique(_names(table, "rows"), "sample", name)
     check_unique(_names(table, "columns"), "feature", name)
-    if isinstance(table, pd.DataFrame):
-        table.index.name, table.columns.name = "sample", None
+    _names(table, "rows").name, _names(table, "columns").name = "sample", None
     return table
 
 
@@ -74,10 +91,10 @@ def read_tables(sources: Iterable[str | PathLike], samples_in: str | None = None
     names = list(map(str, sources))
     sheets = list(map(read_sheet, names))
     axes = [sheet.samples_in or _by_own_names(sheet) for sheet in sheets]
-    for last_resort in (lambda _: None, lambda sheet: samples_in or _by_contents(sheet), lambda _: None):
+    for evidence in (_by_known_samples, _by_mixed_types, _by_weaker_signs, _by_known_samples):
         for number, sheet in enumerate(sheets):
             others = [pair for k, pair in enumerate(zip(sheets, axes)) if k != number]
-            axes[number] = axes[number] or _by_shared_names(sheet, others) or last_resort(sheet)
+            axes[number] = axes[number] or evidence(sheet, others, samples_in)
     if None in axes:
         table = sheets[axes.index(None)].table
         raise ValueError(

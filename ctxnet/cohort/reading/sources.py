@@ -16,13 +16,14 @@ from ctxnet.cohort.checks import optional, some
 from ctxnet.cohort.files import open_text
 from ctxnet.cohort.reading.delimited import read_rows
 from ctxnet.cohort.reading.layout import Layout, find_layout
-from ctxnet.cohort.tables import Table, as_table
+from ctxnet.cohort.tables import ABSENT, Table, as_table
 
 _EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
 _LARGEST_WORKBOOK = 200 * 2**20
 _SAMPLE_COLUMNS = ("sampleid", "sample", "samplename", "samplebarcode")
 _GENE_COLUMNS = ("hugosymbol", "gene", "genes", "geneid", "genesymbol", "genename", "symbol", "idref", "probe")
 _GENE_NOTES = ("entrezgeneid", "description", "cytoband", "locusid", "genetype", *_GENE_COLUMNS)
+_NAMING = r"^(patient|subject|case|donor|cell|gene|)(id|name|barcode|symbol|)$"
 _MAF_COLUMNS = ("tumorsamplebarcode", "hugosymbol", "variantclassification")
 _HARMLESS = r"(?i)silent|intron|igr|rna$|[35]'|splice_region|targeted_region"
 _SPREADSHEET_DATE = r"\d{1,2}-(Mar|Sep|Oct|Dec)|\d{4}-\d\d-\d\d 00:00:00"
@@ -91,7 +92,9 @@ def _mutations(stream: TextIO, layout: Layout, columns: list[int], name: str) ->
     positions, gene_names = pd.factorize(genes[counted], sort=True)
     altered = np.zeros((len(sample_names), len(gene_names)), np.float32)
     altered[rows[counted], positions] = 1
-    return pd.DataFrame(altered, sample_names, gene_names)
+    table = pd.DataFrame(altered, sample_names, gene_names)
+    table.attrs[ABSENT] = 0.0  # a gene that the file does not list is mutated in no sample
+    return table
 
 
 def _row_names(names: pd.DataFrame) -> pd.Series:
@@ -103,6 +106,28 @@ def _row_names(names: pd.DataFrame) -> pd.Series:
     return first.mask(first.duplicated(keep=False) & (first != second), first + "|" + second)
 
 
+def _name_column(layout: Layout, leading: list[str]) -> int:
+    """Which column names the rows, given the `plain` headers of the first ones."""
+
+    def is_distinct(position: int) -> bool:
+        return len(set(cells := layout.sample_of(position))) == len(cells)
+
+    first = next((k for k, header in enumerate(leading) if header or any(layout.sample_of(k))), 0)
+    own = layout.sample_of(first)
+    numbered = not leading[first] and own[:1] in (["0"], ["1"]) and all(map(str.isdigit, own))  # by R or pandas
+    for position in (leading.index(header) for header in _SAMPLE_COLUMNS if header in leading):
+        if numbered or is_distinct(position) or not is_distinct(first):
+            return position
+    if "hugosymbol" in leading:
+        return leading.index("hugosymbol")
+    if numbered and first + 1 < len(leading):
+        words = is_distinct(first + 1) and all(
+            re.search("[a-df-zA-DF-Z]", cell) for cell in layout.sample_of(first + 1)
+        )
+        return first + (words or bool(re.search(_NAMING, leading[first + 1])))
+    return first
+
+
 def _delimited(source: str | PathLike) -> Sheet:
     with _as_text(source) as stream:
         layout, name = find_layout(stream, str(source)), str(source)
@@ -110,14 +135,7 @@ def _delimited(source: str | PathLike) -> Sheet:
         if set(_MAF_COLUMNS[:2]) <= set(leading):
             columns = [leading.index(column) for column in _MAF_COLUMNS if column in leading]
             return Sheet(_mutations(stream, layout, columns, name), "rows")
-        margin = 0  # the empty columns left of a table in a spreadsheet
-        while not leading[margin] and re.match(rf'("")?{re.escape(layout.separator)}', layout.first_rows[margin:]):
-            margin += 1
-        key = next((leading.index(column) for column in _SAMPLE_COLUMNS if column in leading), margin)
-        if "hugosymbol" in leading and leading[key] not in _SAMPLE_COLUMNS:
-            key = leading.index("hugosymbol")
-        elif key == margin and not leading[key] and leading[key + 1] in _GENE_COLUMNS:
-            key += 1  # after R's or pandas' row numbers
+        key = _name_column(layout, leading)
         notes = [k for k, column in enumerate(leading) if column in _GENE_NOTES and k != key]
         of_genes = leading[key] in _GENE_COLUMNS or (leading[key] == "name" and bool(notes))
         text = [key, *notes] if of_genes else [key]
