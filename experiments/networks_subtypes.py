@@ -34,12 +34,12 @@ for disease, members in diseases.groupby(diseases).groups.items():
         continue
     members, flags = members[reference[members].notna()], pd.Series(train, C.index)
     for name, own in labels.items():
-        test = ctxnet.log_rank(own[members], overall, n_permutations=19 if run.quick else None)
+        # The paper's p-values are asymptotic. With tiny subtypes those are far too small, and permutations are not.
+        test, permuted = (
+            ctxnet.log_rank(own[members], overall, n_permutations=count) for count in (0, 19 if run.quick else 999)
+        )
         row = {"disease": disease, "view": name, "n": len(members), "multivariate": -np.log10(test.p_value)}
-        row |= {
-            "minimum pairwise": -np.log10(test.min_pairwise_p_value),
-            "corrected": -np.log10(test.adjusted_p_value),
-        }
+        row |= {"minimum pairwise": -np.log10(test.min_pairwise_p_value), "significant": permuted.p_value < 0.05}
         with suppress(ValueError):  # too few deaths among the training or the test rows
             features = views.get(name, reference).loc[members]
             row["concordance"] = ctxnet.cox_concordance(features, overall, train=flags)["concordance"]
@@ -47,7 +47,9 @@ for disease, members in diseases.groupby(diseases).groups.items():
 results = pd.DataFrame(rows)
 print(f"{results['disease'].nunique()} diseases have reference subtypes.")
 by_view = results.groupby("view", sort=False)
-run.table("networks_table_2", by_view[["multivariate", "minimum pairwise", "corrected"]].mean())
+run.table(
+    "networks_table_2", by_view.agg({"multivariate": "mean", "minimum pairwise": "mean", "significant": "sum"})
+)
 scored = results.dropna().groupby("view", sort=False)[["concordance", "n"]]
 patients = scored.apply(lambda own: np.average(own["concordance"], weights=own["n"]))
 run.table(

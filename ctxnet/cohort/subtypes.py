@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.cluster import hierarchy
 from sklearn.base import BaseEstimator
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin, silhouette_score
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_count, random_generator, some
@@ -42,10 +43,15 @@ class Subtypes(Saveable, BaseEstimator):
         self.n_subtypes = n_subtypes
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _points(self, points: Any, by: Any) -> tuple[np.ndarray, pd.Index, pd.Series]:
         table = as_table(points, "points")
         if np.isnan(values := table.dense()).any():
-            raise ValueError("points has missing values.")
+            raise ValueError("points has missing values (NaN).")
         index = pd.RangeIndex(len(values)) if table.samples is None else table.samples
         column = [ALL] * len(values) if by is None else annotate(by, "by", table.samples, len(values)).iloc[:, 0]
         return values, index, pd.Series(np.asarray(column, object))

@@ -99,6 +99,8 @@ def as_table(data: Any, name: str) -> Table:
     values: Any = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(data)
     if values.ndim != 2 or 0 in values.shape:
         raise ValueError(f"{name} must be a table of samples by features; got shape {values.shape}.")
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, and {name} is complex.")
     if values.dtype.kind not in "biuf":
         values = _frame_values(pd.DataFrame(values), name)
     values = values.astype(np.result_type(np.float32, values.dtype), copy=False)

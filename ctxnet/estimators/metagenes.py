@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_between, check_count, check_memory
@@ -32,6 +33,11 @@ class Metagenes(Saveable, TransformerMixin, BaseEstimator):
         self.n_metagenes = n_metagenes
         self.pseudocount = pseudocount
         self.standardize = standardize
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
 
     def _logarithms(self, table: Table) -> np.ndarray:
         if self.pseudocount is None:

@@ -34,9 +34,14 @@ _MOST_DENSE_ENTRIES = 50_000_000
 _BLOCK_ENTRIES = 2**20
 
 
+def has_modalities(data: Any) -> bool:
+    """Whether this is several named tables. SciPy's dictionary-of-keys matrix is a mapping too, but one table."""
+    return is_mudata(data) or (isinstance(data, Mapping) and not sparse.issparse(data))
+
+
 def as_modalities(data: Any) -> dict[str, Any]:
     """A mapping of names to tables. A single table is the modality "data"."""
-    tables = dict(data.mod) if is_mudata(data) else dict(data) if isinstance(data, Mapping) else {"data": data}
+    tables = dict(data.mod if is_mudata(data) else data) if has_modalities(data) else {"data": data}
     if not tables:
         raise ValueError("data must hold at least one modality.")
     return {

@@ -1,7 +1,6 @@
 """What a fitted Nebula model offers, whether it came from VB or from Gibbs."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -17,14 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 from ctxnet.cohort.checks import check_memory, some
 from ctxnet.cohort.design import Design
 from ctxnet.cohort.saving import Saveable
-from ctxnet.cohort.tables import is_mudata
 from nebula_jax.core import vb
 from nebula_jax.estimators import markers
 from nebula_jax.estimators.chains import Posterior
 from nebula_jax.estimators.gene_sets import as_gene_sets
 from nebula_jax.estimators.graph import Graph
 from nebula_jax.estimators.inputs import Inputs
-from nebula_jax.estimators.modalities import Modality
+from nebula_jax.estimators.modalities import Modality, has_modalities
 from nebula_jax.estimators.prediction import Snapshot, sampled_log_joint, variational_log_joint
 from nebula_jax.estimators.problem import Problem
 from nebula_jax.statistics import draws
@@ -142,7 +140,7 @@ class Clusters(Saveable, ClusterMixin, BaseEstimator):
 
     def _log_joint(self, data: Any, covariates: Any, size_factors: Any) -> np.ndarray:
         check_is_fitted(self, "labels_")
-        if not isinstance(data, Mapping | Inputs) and not is_mudata(data) and len(self.modalities_) == 1:
+        if not (isinstance(data, Inputs) or has_modalities(data)) and len(self.modalities_) == 1:
             data = {self.modalities_[0].name: data}
         inputs = Inputs.of(data, covariates, size_factors)
         if unknown := [name for name in inputs.tables if name not in self.likelihoods_]:

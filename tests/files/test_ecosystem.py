@@ -3,7 +3,6 @@ import pickle
 import anndata
 import numpy as np
 import pytest
-from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -34,27 +33,14 @@ def test_parameters_follow_scikit_learns_rules(estimator):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "estimator",
-    [ctxnet.Metagenes(1, pseudocount=None), nebula_jax.Nebula.paper(max_clusters=3)],
-    ids=["Metagenes", "Nebula"],
+    [ctxnet.Metagenes(1, pseudocount=None), ctxnet.Subtypes(), nebula_jax.Nebula.paper(max_clusters=3)],
+    ids=["Metagenes", "Subtypes", "Nebula"],
 )
 def test_scikit_learns_checks_of_fitting(estimator):
-    """The network estimators need several genes as y, which these checks do not supply."""
-    checks = (
-        "estimators_unfitted",
-        "estimators_pickle",
-        "estimators_overwrite_params",
-        "dict_unchanged",
-        "fit_idempotent",
-    )
-    for check in (
-        *checks,
-        "estimators_fit_returns_self",
-        "fit_check_is_fitted",
-        "n_features_in",
-        "methods_sample_order_invariance",
-        "fit_score_takes_y",
-    ):
-        getattr(estimator_checks, f"check_{check}")(type(estimator).__name__, clone(estimator))
+    """The other estimators need several genes as y, or three tables, which these checks do not supply."""
+    worded = ("n_features_in_after_fitting", "dtype_object", "estimators_empty_data_messages", "fit2d_predict1d")
+    reasons = {f"check_{name}": "refused, but in our own words" for name in worded}
+    estimator_checks.check_estimator(estimator, expected_failed_checks=reasons)
 
 
 def test_pipelines_searches_and_pickles(markov, tumours):
