@@ -34,7 +34,7 @@ for disease, members in diseases.groupby(diseases).groups.items():
         continue
     members, flags = members[reference[members].notna()], pd.Series(train, C.index)
     for name, own in labels.items():
-        # The paper's p-values are asymptotic. With tiny subtypes those are far too small, and permutations are not.
+        # The paper's p-values are asymptotic. With tiny subtypes those are far too small, unlike permutations.
         test, permuted = (
             ctxnet.log_rank(own[members], overall, n_permutations=count) for count in (0, 19 if run.quick else 999)
         )

@@ -40,6 +40,8 @@ def test_scikit_learns_checks_of_fitting(estimator):
     """The other estimators need several genes as y, or three tables, which these checks do not supply."""
     worded = ("n_features_in_after_fitting", "dtype_object", "estimators_empty_data_messages", "fit2d_predict1d")
     reasons = {f"check_{name}": "refused, but in our own words" for name in worded}
+    if hasattr(estimator, "predict_proba"):
+        reasons |= {f"check_estimator_sparse_{kind}": "takes it for a classifier" for kind in ("array", "matrix")}
     estimator_checks.check_estimator(estimator, expected_failed_checks=reasons)
 
 
