@@ -9,7 +9,7 @@ from scipy import stats
 import ctxnet
 from benchmarks.cohorts import HARD_COHORTS, as_context, varied_cohort, wide_cohort
 from benchmarks.report import data_folder, in_new_process, peak_gigabytes, run_parts, show, timed
-from ctxnet.cohort.simulated import N_TRAIN, network_cohort, network_error, sliding_correlation
+from ctxnet.cohort.simulated import N_TRAIN, network_cohort, network_error
 from ctxnet.estimators.contextualized import ESTIMATORS
 from experiments import data as real
 
@@ -67,19 +67,6 @@ def hard() -> None:
     show("Held-out MSE of the default over that of the best baseline, 3 seeds:", table)
 
 
-def one_sample_per_context() -> None:
-    grid, errors = np.linspace(-1, 1, 201)[:, None], {}
-    for n in (100, 1000, 10_000, 100_000):
-        fits = (
-            ESTIMATORS["markov"](random_state=seed).fit(*sliding_correlation(n, seed=seed)) for seed in range(3)
-        )
-        errors[n] = np.mean([(fit.predict_partial_correlations(grid)[:, :1, 1] - grid) ** 2 for fit in fits])
-    show(
-        "Squared error of the edge in the Figure 2 simulation, by contexts; no edge scores 0.33:",
-        pd.Series(errors),
-    )
-
-
 def _at_gene_scale(name: str) -> dict[str, float]:
     if name == "simulated":
         C, X = wide_cohort(10_000, 5000)
@@ -104,4 +91,4 @@ def gene_scale() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("error", RuntimeWarning)
-    run_parts(__doc__, simulation, tumours, hard, one_sample_per_context, gene_scale)
+    run_parts(__doc__, simulation, tumours, hard, gene_scale)

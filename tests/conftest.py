@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from ctxnet.cohort.devices import make_room_for_programs
+
 pytest_plugins = ["tests.cohorts"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -31,6 +33,11 @@ def data_folder():
     if not folder:
         pytest.skip("set CTXNET_DATA to the folder of real cohorts")
     return Path(folder)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    make_room_for_programs()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Placing samples and jobs on devices. A mesh may have an axis "samples", an axis "jobs", or both."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from scipy import sparse
 
 SAMPLES, JOBS = "samples", "jobs"
+_MAPPING_LIMIT = Path("/proc/sys/vm/max_map_count")
 
 
 def make_mesh(*, samples: int = 1, jobs: int = 1) -> Mesh:
@@ -89,6 +91,17 @@ def gather(tree: Any) -> Any:
         return multihost_utils.process_allgather(leaf, tiled=True) if spread else jax.device_get(leaf)
 
     return jax.tree.map(whole, tree)
+
+
+def make_room_for_programs() -> None:
+    """Drop JAX's compiled programs if they hold half of the memory mappings that Linux allows a process.
+
+    Each new shape adds hundreds, and at the limit the compiler aborts the process: after some sixty cohorts.
+    """
+    if _MAPPING_LIMIT.exists() and 2 * Path("/proc/self/maps").read_bytes().count(b"\n") > int(
+        _MAPPING_LIMIT.read_text()
+    ):
+        jax.clear_caches()
 
 
 def stack(trees: list[Any]) -> Any:

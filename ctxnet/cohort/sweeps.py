@@ -13,7 +13,7 @@ from joblib import cpu_count
 
 from ctxnet.cohort.checkpoints import Checkpoints
 from ctxnet.cohort.checks import check_count
-from ctxnet.cohort.devices import JOBS, check_mesh, padded_length, shard
+from ctxnet.cohort.devices import JOBS, check_mesh, make_room_for_programs, padded_length, shard
 from ctxnet.cohort.progress import progress_bar
 
 
@@ -55,6 +55,7 @@ def sweep(
         rows = np.arange(start, start + size).clip(max=n - 1)
         return shard({name: column.to_numpy()[rows] for name, column in grid.items()}, mesh, JOBS)
 
+    make_room_for_programs()
     lowered = _mapped.lower(function, shared, chunk(0))
     compiled = lowered.compile()
 

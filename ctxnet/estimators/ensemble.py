@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from ctxnet import core
 from ctxnet.cohort.checkpoints import Checkpoints
-from ctxnet.cohort.devices import JOBS, SAMPLES, along, check_mesh, shard, stack, unstack
+from ctxnet.cohort.devices import JOBS, SAMPLES, along, check_mesh, make_room_for_programs, shard, stack, unstack
 from ctxnet.core import Settings, Split, Trainer, TrainState, init, run, run_ensemble
 
 _STEPS_PER_CHUNK = 1000
@@ -52,6 +52,7 @@ class Workshop:
     def of(cls, estimator: Any, samples: Any, bar: tqdm) -> "Workshop":
         """With the estimator's `mesh` and `checkpoint`. No job ever names a row that pads a shard."""
         check_mesh(estimator.mesh)
+        make_room_for_programs()
         return cls(
             shard(samples, estimator.mesh, SAMPLES), bar, Checkpoints.of(estimator, samples), estimator.mesh
         )

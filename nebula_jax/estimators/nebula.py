@@ -14,7 +14,7 @@ from scipy import special
 
 from ctxnet.cohort.checkpoints import Checkpoints
 from ctxnet.cohort.checks import check_between, check_choice, check_count, check_memory, random_generator, some
-from ctxnet.cohort.devices import check_mesh, pad_rows, stack
+from ctxnet.cohort.devices import check_mesh, make_room_for_programs, pad_rows, stack
 from ctxnet.cohort.progress import progress_bar
 from nebula_jax.core import Family, Prior, gibbs, vb
 from nebula_jax.estimators.chains import Sampler, first_chains
@@ -183,6 +183,7 @@ class Nebula(Clusters):
         )
 
     def _problem(self, inputs: Inputs, groups: np.ndarray) -> Problem:
+        make_room_for_programs()
         etas, features, modalities = self._sparsities(self.sparsity), self._features(), []
         chosen = per_modality(self.likelihoods, "likelihoods", list(inputs.tables), None)
         for number, (modality, family) in enumerate(zip(self.modalities_, chosen)):
