@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,9 +144,12 @@ def test_the_gain_splits_into_means_and_rewiring(markov, tumours, unseen):
 
 @pytest.mark.parametrize(("network", "target"), [("markov", 0.5), ("neighborhood", 0.495), ("correlation", 0.69)])
 def test_real_tumours(data_folder, network, target):
-    C, X, split = (
-        pd.read_csv(data_folder / "tcga_networks" / f"{name}.csv.gz", index_col=0)
-        for name in ("context", "metagenes", "split")
-    )
-    train = split.iloc[:, 0] == "train"
-    assert -ESTIMATORS[network](random_state=0).fit(C[train], X[train]).score(C[~train], X[~train]) <= target
+    script = f"""
+from experiments.data import Path, tcga_networks
+from ctxnet.estimators.contextualized import ESTIMATORS
+C, X, train = tcga_networks(Path({str(data_folder)!r}))
+print(-ESTIMATORS[{network!r}](random_state=0).fit(C[train], X[train]).score(C[~train], X[~train]))
+"""
+    # At this size, the optimised code that the other tests go without is four times faster.
+    options = {"env": os.environ | {"XLA_FLAGS": ""}, "cwd": Path(__file__).parents[2]}
+    assert float(subprocess.check_output([sys.executable, "-c", script], **options)) <= target
