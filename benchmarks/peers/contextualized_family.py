@@ -17,13 +17,18 @@ if kind == "sweep":
         model.fit(C, X, **options | {"max_epochs": 20, "es_patience": 20})
 elif kind == "bayesian":
     (model := easy.ContextualizedBayesianNetworks(num_archetypes=10)).fit(C[:cut], X[:cut], **options)
+elif kind == "cross":  # its estimators have no pairwise form, so each predictor gets a fit of its own
+    models = [easy.ContextualizedRegressor(num_archetypes=10) for _ in X.T]
+    for model, column in zip(models, X.T):
+        model.fit(C[:cut], column[:cut, None], given["Y"][:cut], **options)
 else:
     make = easy.ContextualizedClassifier if kind == "classifier" else easy.ContextualizedRegressor
-    model = make(num_archetypes=10, **({"univariate": True} if kind == "cross" else {}))
-    model.fit(C[:cut], X[:cut], given["Y"][:cut], **options)
+    (model := make(num_archetypes=10)).fit(C[:cut], X[:cut], given["Y"][:cut], **options)
 seconds = time.perf_counter() - start
 if kind == "bayesian":
     predicted = np.einsum("ni,nij->nj", X[cut:], model.predict_networks(C[cut:]))
+elif kind == "cross":
+    predicted = np.stack([model.predict(C[cut:], column[cut:, None]) for model, column in zip(models, X.T)], -1)
 elif kind == "classifier":
     predicted = model.predict_proba(C[cut:], X[cut:])[..., 1]
 else:
