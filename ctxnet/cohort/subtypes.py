@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ctxnet.cohort.checks import check_count, random_generator, some
 from ctxnet.cohort.saving import Saveable
-from ctxnet.cohort.tables import annotate, as_table, column_order
+from ctxnet.cohort.tables import Table, annotate, as_table, column_order
 
 _MOST_CLUSTERED = 10_000
 _SILHOUETTE_ROWS = 2000
@@ -22,6 +22,20 @@ ALL = "all"
 
 def _by_size(labels: np.ndarray) -> np.ndarray:
     return pd.Series(labels).value_counts().index.get_indexer(labels)
+
+
+def _read(points: Any) -> tuple[Table, np.ndarray, pd.Index]:
+    table = as_table(points, "points")
+    if np.isnan(values := table.dense()).any():
+        raise ValueError("points has missing values (NaN).")
+    return table, values, pd.RangeIndex(len(values)) if table.samples is None else table.samples
+
+
+def _categories(given: Any, table: Table) -> pd.Series:
+    """Each row's category, by position. Without any, all rows share one."""
+    n = table.shape[0]
+    column = [ALL] * n if given is None else annotate(given, "by", table.samples, n).iloc[:, 0]
+    return pd.Series(np.asarray(column, object))
 
 
 class Subtypes(Saveable, BaseEstimator):
@@ -48,14 +62,6 @@ class Subtypes(Saveable, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _points(self, points: Any, by: Any) -> tuple[np.ndarray, pd.Index, pd.Series]:
-        table = as_table(points, "points")
-        if np.isnan(values := table.dense()).any():
-            raise ValueError("points has missing values (NaN).")
-        index = pd.RangeIndex(len(values)) if table.samples is None else table.samples
-        column = [ALL] * len(values) if by is None else annotate(by, "by", table.samples, len(values)).iloc[:, 0]
-        return values, index, pd.Series(np.asarray(column, object))
-
     def _cut(self, values: np.ndarray, wanted: int | None, rng: np.random.Generator) -> tuple[Any, Any, dict]:
         distinct = len(np.unique(values, axis=0))
         if distinct == 1:
@@ -80,8 +86,8 @@ class Subtypes(Saveable, BaseEstimator):
     def fit(self, points: Any, y: None = None, *, by: Any = None, reference: Any = None) -> Self:
         """Cluster (n, d) points. `by` gives each sample's disease; `reference` is only counted."""
         check_count("n_subtypes", self.n_subtypes, optional=True)
-        (values, index, diseases), rng = self._points(points, by), random_generator(self.random_state)
-        known = self._points(points, reference)[2]
+        (table, values, index), rng = _read(points), random_generator(self.random_state)
+        diseases, known = _categories(by, table), _categories(reference, table)
         self.trees_, self.members_, silhouettes = {}, {}, {}
         for disease, rows in diseases.groupby(diseases).indices.items():
             matched = known[rows].nunique()
@@ -91,7 +97,7 @@ class Subtypes(Saveable, BaseEstimator):
             )
             self.trees_[disease], self.members_[disease] = (rows, tree), (values[rows], labels + 1)
         self.by_disease_, self.silhouettes_ = by is not None, pd.DataFrame(silhouettes).T.sort_index(axis=1)
-        self.columns_, self.n_features_in_ = as_table(points, "points").features, values.shape[1]
+        self.columns_, self.n_features_in_ = table.features, values.shape[1]
         self.labels_ = self._assign(values, index, diseases)
         return self
 
@@ -108,8 +114,7 @@ class Subtypes(Saveable, BaseEstimator):
     def predict(self, points: Any, *, by: Any = None) -> pd.Series:
         """The subtypes of new points. A sample without a disease has none."""
         check_is_fitted(self)
-        values, index, diseases = self._points(points, by)
-        order = column_order(
-            as_table(points, "points").features, values.shape[1], self.columns_, self.n_features_in_, "points"
-        )
+        table, values, index = _read(points)
+        diseases = _categories(by, table)
+        order = column_order(table.features, values.shape[1], self.columns_, self.n_features_in_, "points")
         return self._assign(values[:, order], index, diseases)
