@@ -32,11 +32,11 @@ def _simulated_claims(seeds: range, **settings: object) -> Iterator[pd.DataFrame
                 model = Nebula(n_clusters=len(means), random_state=0, **settings).fit(values[known])
                 shared = np.eye(len(means))[model.labels_].T @ np.eye(len(means))[truth[known]]
                 meaning = linear_sum_assignment(shared, maximize=True)[1]
-                differs = (means != means.mean(0))[meaning[: model.n_clusters_]]
+                shifted = means[meaning[: model.n_clusters_]] != 0
                 found = {
                     "responsibilities_": _claims(model.responsibilities_, truth[known], meaning),
                     "predict_proba": _claims(model.predict_proba(values[new]), truth[new], meaning),
-                    "markers": {"claimed": np.ravel(model.selection_probs_["data"].T), "true": differs.ravel()},
+                    "markers": {"claimed": np.ravel(model.selection_probs_["data"].T), "true": shifted.ravel()},
                 }
                 if found["responsibilities_"]["true"].mean() > FOUND:
                     found["markers of found clusters"] = found["markers"]

@@ -25,6 +25,13 @@ def few_samples(shift: float, rng: np.random.Generator) -> Drawn:
     return means[truth] + rng.normal(size=(120, 1000)), truth, means
 
 
+def graded(shift: float, rng: np.random.Generator) -> Drawn:
+    """Shifts of many sizes and either sign, in features that clusters may share."""
+    truth = rng.integers(5, size=600)
+    means = shift * rng.gamma(4, 1 / 4, (5, 600)) * rng.choice([-1, 0, 1], (5, 600), p=[0.025, 0.95, 0.025])
+    return means[truth] + rng.normal(size=(600, 600)), truth, means
+
+
 def unequal_sizes(shift: float, rng: np.random.Generator) -> Drawn:
     truth, means = rng.choice(3, size=600, p=[0.6, 0.3, 0.1]), _blocks(3, 12, 3, shift)
     return means[truth] + rng.normal(size=(600, 12)), truth, means
@@ -61,6 +68,7 @@ def linked_binary(shift: float, rng: np.random.Generator) -> Drawn:
 KINDS: dict[str, tuple[Callable[[float, np.random.Generator], Drawn], tuple[float, ...]]] = {
     "sparse": (sparse, (0.5, 0.7, 0.8, 1.0)),
     "few samples": (few_samples, (0.5, 0.75, 0.9, 1.2)),
+    "graded": (graded, (0.4, 0.6, 0.7, 0.9)),
     "unequal sizes": (unequal_sizes, (0.5, 1.0, 1.4, 2.0)),
     "heavy tails": (heavy_tails, (0.3, 0.5, 0.65, 0.9)),
     "programmes": (programmes, (0.4, 0.6, 0.8, 1.0)),

@@ -78,15 +78,16 @@ class View(NamedTuple):
         scores = scores[:n, kept] / np.sqrt(total + 1e-30)
         return cls(scores.astype(np.float32), weights[:n] > 0, noise / (total + 1e-30), leaning, shrinkage)
 
-    def shared(self, residuals: Statistics, n_rows: int) -> View:
-        """With each score shrunk to the part of it that features have in common, and that is no one's own.
+    def shared(self, residuals: Statistics, n_rows: int, p: int) -> View:
+        """With each score shrunk to the part of it that its p features have in common, and that is no one's own.
 
         Otherwise every frequent alteration would split the samples into two perfect clusters.
         """
         unit = pad_rows(directions(self.scores.T).T, n_rows)
         weights = jax.device_put((unit, np.ones((n_rows, 1), unit.dtype)))
         sums, squares = jax.device_get(residuals.sums(weights))
-        features_explained = np.sum(sums**2 / np.maximum(squares, 1e-12), axis=1)
+        explained = sums**2 / np.maximum(squares, 1e-12)
+        features_explained = explained.reshape(len(sums), p, -1).max(2).sum(1)  # each by its best category
         shares = np.maximum(1 - 1 / np.maximum(features_explained, 1), _LEAST_SHARED).astype(np.float32)
         return self._replace(scores=self.scores * shares, noise=self.noise * shares**2)
 

@@ -213,5 +213,5 @@ def prepare_modality(
         )
     view = View.of(found, len(groups))
     if constants.shares_discrete and family.likelihood_name in ("bernoulli", "categorical"):
-        view = view.shared(residuals, len(padded_groups))
+        view = view.shared(residuals, len(padded_groups), observations.values.shape[1])
     return Prepared(family.sized_for(data), data, residuals, view)

@@ -125,6 +125,13 @@ def level_of(ladder: Ladder, settings: Settings) -> int:
     return settings.n_clusters or ladder.choice(settings.concentration)
 
 
+def _resampled_levels(ladder: Ladder | None, settings: Settings) -> list[int] | None:
+    """The level that each subsample prefers, unless the user gave one or there is none coarser."""
+    if ladder is None or settings.n_clusters or (chosen := level_of(ladder, settings)) <= 2:
+        return None
+    return ladder.resamples.levels(min(chosen + _LEVELS_BEYOND, len(ladder.rungs)), settings.concentration)
+
+
 def with_room(problem: Problem, n_clusters: int) -> Problem:
     """The problem, truncated a little above so many clusters."""
     return replace(problem, max_clusters=_CLUSTER_BUCKET * math.ceil(n_clusters / _CLUSTER_BUCKET))
@@ -135,9 +142,8 @@ def finish(job: Job, starts: Starts, nodes: Nodes | None = None) -> FittedCluste
     inputs, layout, settings, rng, execution, _ = job
     problem = starts.problem
     ising = prior_of(layout, settings, for_markers=True).ising
-    summarizer = Summarizer(
-        layout, inputs.samples, ising, list(favoured_features(layout, settings)), starts.embedding
-    )
+    deciding = list(favoured_features(layout, settings))
+    summarizer = Summarizer(layout, inputs.samples, ising, deciding, starts.embedding, starts.ladder)
     if starts.ladder is None:
         fitted = summarizer.variational(problem, problem.finish_best(starts.responsibilities, execution))
     else:
@@ -148,7 +154,7 @@ def finish(job: Job, starts: Starts, nodes: Nodes | None = None) -> FittedCluste
     posterior = sample_posterior(
         problem, starts.embedding.points, fitted.variational.state, settings, rng, execution, nodes
     )
-    return summarizer.sampled(fitted, problem, posterior, starts.ladder)
+    return summarizer.sampled(fitted, problem, posterior, _resampled_levels(starts.ladder, settings))
 
 
 def _fit_levels(job: Job, problem: Problem, ladder: Ladder, summarizer: Summarizer) -> FittedClusters:
@@ -160,7 +166,7 @@ def _fit_levels(job: Job, problem: Problem, ladder: Ladder, summarizer: Summariz
     def fit(k: int, problem: Problem) -> FittedClusters:
         steps = None if k == chosen else job.constants.side_iterations
         state = problem.finish_level(rungs[k - 1].labels, ladder.search.min_size, steps, job.execution.bar)
-        return summarizer.assured(problem, state, ladder)
+        return summarizer.assured(problem, state, _resampled_levels(ladder, settings) if k == chosen else None)
 
     roomy = with_room(problem, len(rungs))
     fitted = fit(chosen, roomy)

@@ -1,19 +1,42 @@
 """The search, repeated on subsamples of the points: which clusters come back, and how sure each sample's is."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from nebula_jax.fitting.embedding import Embedding
+from nebula_jax.fitting.rungs import Rungs
 from nebula_jax.fitting.search import Search
-from nebula_jax.statistics.draws import best_jaccard
+from nebula_jax.statistics.draws import best_jaccard, overlaps
 from nebula_jax.statistics.memberships import above_noise, bagged_memberships
 
 _SUBSAMPLE = 0.8
 _JUDGED_ROWS = 1000
 _ROWS_PER_CLUSTER = 20  # are judged in any case, so that a rare type is not called fragile for want of them
+_LEAST_AGREEMENT = 0.35  # subsamples' cuts of one Gaussian agree by a little less
+
+
+class Verdict(NamedTuple):
+    """On a partition into k clusters.
+
+    Attributes:
+        memberships: (r, k) chances that the judged rows truly belong to each cluster.
+        recovery: (k,) each cluster's mean Jaccard index with the most similar one of a subsample.
+    """
+
+    memberships: np.ndarray
+    recovery: np.ndarray
+
+
+def _joined(labels: np.ndarray, coarser: np.ndarray, k: int) -> np.ndarray:
+    """(k, k) rows that spread each cluster over those that a `coarser` partition joins it with, by their sizes."""
+    (shared,) = overlaps(labels[None], coarser, k)
+    homes = shared.argmax(1)
+    sizes = (homes[:, None] == homes) * (shared.sum(1) + 1)
+    return sizes / sizes.sum(1, keepdims=True)
 
 
 def _judged_rows(partitions: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
@@ -32,14 +55,14 @@ class Resamples:
         rows: the r samples that are judged, which are all of a small cohort.
         signal: their (r, d) points, from `above_noise`.
         kept: (m, r) which of them each subsample has.
-        searches: one for each subsample.
+        searches: the levels of each subsample.
     """
 
     rows: np.ndarray
     signal: np.ndarray
     kept: np.ndarray
-    searches: list[Search]
-    _found: list[np.ndarray] = field(default_factory=list)
+    searches: list[Rungs]
+    _known: dict[bytes, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, embedding: Embedding, search: Search, partitions: list[np.ndarray]) -> Resamples:
@@ -50,37 +73,57 @@ class Resamples:
         count = np.clip(fewest * _JUDGED_ROWS // len(rows), fewest, most)
         size = max(len(partitions), round(_SUBSAMPLE * len(rows)))
         kept = np.array([rng.permutation(len(rows)) < size for _ in range(count)])
-        searches = [search.among(rows[own], len(partitions)) for own in kept]
+        searches = [Rungs(search.among(rows[own], len(partitions))) for own in kept]
         return cls(rows, above_noise(embedding.points, embedding.noise)[rows], kept, searches)
 
-    def found(self, k: int) -> np.ndarray:
-        """(m, r) each subsample's partition into k clusters, with -1 for the rows that it lacks."""
-        while len(self._found) < k:
-            labels = np.where(self.kept, 0, -1)
-            if self._found:
-                for own, coarser, kept, search in zip(labels, self._found[-1], self.kept, self.searches):
-                    own[kept] = search.finer(coarser[kept])
-            self._found.append(labels)
-        return self._found[k - 1]
+    def levels(self, highest: int, concentration: float) -> list[int]:
+        """The best level of each subsample, up to the `highest`."""
+        for own in self.searches:
+            own.extend(highest)
+        return [own.best(concentration) for own in self.searches]
 
-    def _pairs(self, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each subsample, its rows' labels in a partition of all samples, and in its own."""
-        return [(labels[self.rows][kept], own[kept]) for own, kept in zip(self.found(labels.max() + 1), self.kept)]
+    def _pairs(self, labels: np.ndarray, levels: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each subsample, its rows' labels in a partition of all samples, and in its own at its level."""
+        return [
+            (labels[self.rows][kept], own.partition(k)) for own, kept, k in zip(self.searches, self.kept, levels)
+        ]
 
     def agreement(self, labels: np.ndarray) -> float:
-        """The mean adjusted Rand index of a partition with the subsamples'."""
-        return float(np.mean([adjusted_rand_score(*pair) for pair in self._pairs(labels)]))
+        """The mean adjusted Rand index of a partition with the subsamples' of as many clusters."""
+        pairs = self._pairs(labels, [labels.max() + 1] * len(self.searches))
+        return float(np.mean([adjusted_rand_score(*pair) for pair in pairs]))
 
-    def recovery(self, labels: np.ndarray) -> np.ndarray:
-        """(k,) each cluster's mean Jaccard index with the most similar one of a subsample."""
-        matches = pd.DataFrame([best_jaccard(*pair) for pair in self._pairs(labels)])
-        return matches.mean().reindex(range(labels.max() + 1), fill_value=0).to_numpy()
+    def _memberships(self, labels: np.ndarray) -> np.ndarray:
+        """(m, r, k) from a chain on each subsample.
 
-    def memberships(self, labels: np.ndarray) -> np.ndarray:
-        """(r, k) chances that the judged rows truly belong to each cluster of a partition."""
-        k = labels.max() + 1
-        return bagged_memberships(self.signal, labels[self.rows], self.found(k), k, np.random.default_rng(0))
+        The chains know only the directions above noise. If the searches disagree, the truth may lie in none.
+        """
+        if (key := labels.tobytes()) not in self._known:
+            k = labels.max() + 1
+            starts = np.full(self.kept.shape, -1)
+            starts[self.kept] = np.concatenate([own.partition(k) for own in self.searches])
+            sampled = bagged_memberships(self.signal, labels[self.rows], starts, k, np.random.default_rng(0))
+            trust = np.clip(self.agreement(labels) / _LEAST_AGREEMENT, 0, 1)
+            self._known[key] = trust * sampled + (1 - trust) / k
+        return self._known[key]
 
     def confidence(self, labels: np.ndarray) -> float:
-        """The share of samples that a partition is expected to place rightly."""
-        return float(np.take_along_axis(self.memberships(labels), labels[self.rows, None], 1).mean())
+        """The share of samples that a partition is expected to place rightly, given its number of clusters."""
+        return float(np.take_along_axis(self._memberships(labels).mean(0), labels[self.rows, None], 1).mean())
+
+    def doubts(self, labels: np.ndarray) -> np.ndarray:
+        """(k,) the share of each cluster that is expected to be misplaced, over what chance would misplace."""
+        memberships = self._memberships(labels).mean(0)
+        k = memberships.shape[1]
+        members = np.eye(k)[labels[self.rows]]
+        return np.sum(members * (1 - memberships), axis=0) / np.maximum(members.sum(0), 1) / (1 - 1 / k)
+
+    def verdict(self, labels: np.ndarray, levels: list[int] | None = None) -> Verdict:
+        """Given the number of clusters, or else allowing for the subsamples whose own `levels` are coarser."""
+        k = labels.max() + 1
+        levels = [min(k, level) for level in levels or [k] * len(self.searches)]
+        pairs = self._pairs(labels, levels)
+        joins = [_joined(*pair, k) if level < k else np.eye(k) for pair, level in zip(pairs, levels)]
+        matches = pd.DataFrame([best_jaccard(*pair) for pair in pairs])
+        recovery = matches.mean().reindex(range(k), fill_value=0).to_numpy()
+        return Verdict(np.mean(self._memberships(labels) @ joins, axis=0), recovery)

@@ -43,6 +43,7 @@ class Summarizer:
     ising: Ising
     deciding: list[str]
     embedding: Embedding | None
+    ladder: Ladder | None
 
     def _by_modality(self, values: np.ndarray) -> ByModality:
         """(K, P) values as a table of features by clusters for each modality."""
@@ -59,6 +60,20 @@ class Summarizer:
             if self.embedding is not None and modality.name in self.deciding:
                 own[:] = self.embedding.views[modality.name].flattery(members)
         return flatteries
+
+    def _widest_nulls(self, labels: np.ndarray, flatteries: np.ndarray) -> np.ndarray:
+        """(M, H) for `differences`. A cluster leans toward noise only through the samples that noise placed.
+
+        Any cut of one Gaussian differs in all features that vary along it, and there that is the null.
+        """
+        k = labels.max() + 1
+        if self.ladder is None or k == 1:
+            return flatteries
+        if not self.ladder.has_groups:
+            return np.full_like(flatteries, np.inf)
+        doubts = np.zeros(flatteries.shape[1])
+        doubts[:k] = np.minimum(self.ladder.resamples.doubts(labels), 1)
+        return 1 + (flatteries - 1) * doubts
 
     def _markers(
         self,
@@ -83,7 +98,10 @@ class Summarizer:
             observed = tuple(data.observed for data in problem.data)
             widths = tuple(len(modality.features) for modality in self.layout.modalities)
             flatteries = self._flatteries(members[: problem.n]).astype(dtype)
-            selection, q_values = differences(problem.residuals, observed, members, flatteries, self.ising, widths)
+            widest = self._widest_nulls(labels, flatteries).astype(dtype)
+            selection, q_values = differences(
+                problem.residuals, observed, members, flatteries, widest, self.ising, widths
+            )
         return {
             "selection_probs": self._by_modality(selection),
             "effects": self._by_modality(np.hstack(effects)),
@@ -116,8 +134,11 @@ class Summarizer:
             **self._markers(problem, state, labels, responsibilities, np.hstack(state.selection)[occupied]),
         )
 
-    def assured(self, problem: Problem, state: vb.State, ladder: Ladder) -> FittedClusters:
-        """The clusters of a run from one of the ladder's levels, with calibrated probabilities."""
+    def assured(self, problem: Problem, state: vb.State, levels: list[int] | None) -> FittedClusters:
+        """The clusters of a run from one of the ladder's levels, with calibrated probabilities.
+
+        `levels` are those that the resamples chose, if the level was chosen too.
+        """
         fitted = self.variational(problem, state)
         log_joint, misfits = assess(state, problem.data, fitted.variational.clusters, learned=True)
         novelty = [
@@ -126,10 +147,10 @@ class Summarizer:
             else None
             for modality, (scores, counts) in zip(self.layout.modalities, misfits)
         ]
-        return _calibrated(fitted, log_joint[: problem.n], novelty, ladder)
+        return self._calibrated(fitted, log_joint[: problem.n], novelty, levels)
 
     def sampled(
-        self, fitted: FittedClusters, problem: Problem, posterior: Posterior, ladder: Ladder | None
+        self, fitted: FittedClusters, problem: Problem, posterior: Posterior, levels: list[int] | None
     ) -> FittedClusters:
         """The clusters of the chains' point partition, in the place of those of their VB start."""
         table = posterior.table(problem.baseline)
@@ -151,30 +172,34 @@ class Summarizer:
                 problem, fitted.variational.state, posterior.labels, responsibilities, posterior.selection
             ),
         )
-        if ladder is None or fitted.assurance is None:
+        if fitted.assurance is None:
             return fitted
         log_joint = mean_over_snapshots(posterior.snapshots, fitted.variational.state.families, problem.data)
-        calibrated = _calibrated(fitted, log_joint[: problem.n], fitted.assurance.novelty, ladder)
+        calibrated = self._calibrated(fitted, log_joint[: problem.n], fitted.assurance.novelty, levels)
         # The resamples know nothing of what added nodes say about a sample.
         return (
             replace(calibrated, responsibilities=responsibilities) if "nodes_log_density" in table else calibrated
         )
 
-
-def _calibrated(
-    fitted: FittedClusters, log_joint: np.ndarray, novelty: list[Novelty | None], ladder: Ladder
-) -> FittedClusters:
-    """With the resamples' probabilities. The samples that they leave out get theirs by the calibration."""
-    resamples = ladder.resamples
-    memberships = resamples.memberships(fitted.labels)
-    calibration = Calibration.fit(log_joint[resamples.rows], memberships, ladder.embedding.shrinkage)
-    probs = calibration.of_learned(log_joint)
-    probs[resamples.rows] = memberships
-    return replace(
-        fitted,
-        responsibilities=with_best(probs, fitted.labels).astype(fitted.dtype),
-        assurance=Assurance(calibration, novelty, resamples.recovery(fitted.labels)),
-    )
+    def _calibrated(
+        self,
+        fitted: FittedClusters,
+        log_joint: np.ndarray,
+        novelty: list[Novelty | None],
+        levels: list[int] | None,
+    ) -> FittedClusters:
+        """With the resamples' probabilities. The samples that they leave out get theirs by the calibration."""
+        assert self.ladder is not None
+        rows = self.ladder.resamples.rows
+        memberships, recovery = self.ladder.resamples.verdict(fitted.labels, levels)
+        calibration = Calibration.fit(log_joint[rows], memberships, self.ladder.embedding.shrinkage)
+        probs = calibration.of_learned(log_joint)
+        probs[rows] = memberships
+        return replace(
+            fitted,
+            responsibilities=with_best(probs, fitted.labels).astype(fitted.dtype),
+            assurance=Assurance(calibration, novelty, recovery),
+        )
 
 
 def _extended[Fit: (FittedClusters, Level)](fit: Fit, log_joint: np.ndarray) -> Fit:

@@ -1,6 +1,7 @@
 """How sure a partition of points is: the posterior of a small mixture, sampled on resamples of them."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -8,8 +9,9 @@ from scipy.optimize import linear_sum_assignment
 from nebula_jax.statistics.mixtures import members_of, squared_distances
 
 _LEAST_VARIANCE = 1.15  # over that of noise, for a direction to count
-_SWEEPS = 32
+_SWEEPS = 96
 _SWEEPS_PER_COVARIANCE = 4
+_SWEEPS_PER_DRAW = 4
 _TAIL_DEGREES = 10
 _DIAGONAL_SAMPLES = 2  # for each dimension: the worth of the prior that the covariance is diagonal
 # A Dirichlet prior on the shares. A weak one would explain an even cloud as one cluster and some empty ones.
@@ -79,13 +81,13 @@ def bagged_memberships(
         rng: for the chains.
 
     Returns:
-        (n, k) probabilities.
+        (m, n, k) each chain's probabilities.
     """
     if k == 1 or not points.shape[1]:
-        return np.full((len(labels), k), 1 / k)
+        return np.full((*starts.shape, k), 1 / k)
     (reference,) = members_of(labels[None], k)
-    total = np.zeros_like(reference)
-    for probs, drawn in list(_draws(points, starts, k, rng))[_SWEEPS // 2 + 1 :: 2]:
-        for own, overlaps in zip(probs, reference @ members_of(drawn, k).mT):
+    totals = np.zeros((len(starts), k, len(labels)))
+    for probs, drawn in islice(_draws(points, starts, k, rng), _SWEEPS // 2 + 1, None, _SWEEPS_PER_DRAW):
+        for total, own, overlaps in zip(totals, probs, reference @ members_of(drawn, k).mT):
             total += own[linear_sum_assignment(overlaps, maximize=True)[1]]
-    return (total / total.sum(0)).T.astype(float)
+    return (totals / totals.sum(1, keepdims=True)).mT

@@ -35,7 +35,7 @@ def test_memberships_are_those_of_bayes_rule(seed):
     points = rng.normal(size=(1000, 1)) + rng.choice([-1.5, 1.5], (1000, 1))
     labels = (points[:, 0] > 0).astype(int)
     starts = np.where(rng.random((6, 1000)) < 0.8, labels, -1)
-    found = bagged_memberships(points.astype(np.float32), labels, starts, 2, rng)
+    found = bagged_memberships(points.astype(np.float32), labels, starts, 2, rng).mean(0)
     assert np.abs(found[:, 1] - special.expit(3 * points[:, 0])).mean() < 0.03
 
 

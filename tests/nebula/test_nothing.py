@@ -128,13 +128,17 @@ def test_a_wide_modality_without_groups_hides_nothing(rng):
 
 
 @pytest.mark.slow
-def test_frequent_alterations_of_their_own_make_no_clusters(rng):
-    truth = rng.integers(4, size=2000)
-    rna = 1.5 * (np.arange(40) // 10 == truth[:, None]) + rng.normal(size=(2000, 40))
-    dna = rng.random((2000, 30)) < np.r_[[0.4] * 3, [0.02] * 27]
-    dna[:, -1] = dna[:, -2]  # so that the modality is not left out as independent
-    dna[:20, -1] ^= True
-    assert ari(truth, Nebula(random_state=0).fit_predict({"rna": rna, "dna": dna})) > 0.9
+@pytest.mark.parametrize("kind", ["binary", "gains and losses", "with a covariate"])
+def test_frequent_alterations_of_their_own_make_no_clusters(kind, rng):
+    truth, tissue = rng.integers(4, size=2000), rng.integers(2, size=2000)
+    rna = 1.2 * (np.arange(40) // 10 == truth[:, None]) + rng.normal(size=(2000, 40))
+    dna = 1 * (rng.random((2000, 12)) < np.r_[[0.4] * 3, [0.02] * 9])
+    dna[:, -1] |= dna[:, -2] * (rng.random(2000) < 0.3)  # so that the modality is not left out as independent
+    if kind == "gains and losses":
+        dna[:, 3:] *= (-1) ** np.arange(9)
+    covariates = tissue[:, None] if kind == "with a covariate" else None
+    model = Nebula(n_clusters=4, random_state=0).fit({"rna": rna, "dna": dna}, covariates=covariates)
+    assert ari(truth, model.labels_) > 0.9
 
 
 def test_copy_number_segments_count_once(rng, monkeypatch):

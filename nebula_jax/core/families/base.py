@@ -165,7 +165,7 @@ class Family(ABC):
             rows: dense observations.
 
         Returns:
-            (n, p) residuals, zero where unobserved. Categorical families give C columns for each feature.
+            (n, p) residuals, zero where unobserved. A feature of C > 2 categories gives C columns.
         """
 
     def prepare(self, observations: Observations) -> Data:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +14,7 @@ from numpyro import distributions as dist
 
 from nebula_jax.core import gamma
 from nebula_jax.core.families.base import Data, offsets
-from nebula_jax.core.families.bernoulli import slab_counts
+from nebula_jax.core.families.bernoulli import Bernoulli, slab_counts
 from nebula_jax.core.families.conjugate import Conjugate, Sums
 from nebula_jax.core.families.covariates import fit_slopes
 from nebula_jax.core.observations import Observations, totals
@@ -39,10 +40,16 @@ def _frequencies(observations: Observations, n_categories: int) -> jax.Array:
     return _mean_probs(lambda rows: _indicators(rows, n_categories), observations)
 
 
-def _residuals(rows: Observations, probs: jax.Array) -> jax.Array:
-    """(n, p * C) Pearson residuals. Each feature's C columns have a total variance of C - 1."""
-    residuals = (_indicators(rows, probs.shape[-1]) - probs) * jax.lax.rsqrt(probs)
-    return (residuals * rows.observed[..., None]).reshape(len(residuals), -1)
+def _residuals(rows: Observations, probs: jax.Array, usual_probs: jax.Array) -> jax.Array:
+    """(n, p * C) Pearson residuals, on the scale of an average sample. A binary feature needs one column.
+
+    On each sample's own scale, one alteration where covariates make it unlikely would outweigh all the others.
+    """
+    n_categories = probs.shape[-1]
+    residuals = (_indicators(rows, n_categories) - probs) * jax.lax.rsqrt(usual_probs) * rows.observed[..., None]
+    if n_categories == 2:
+        return residuals[..., 1] * jax.lax.rsqrt(usual_probs[..., 0])
+    return residuals.reshape(len(residuals), -1)
 
 
 def _largest_shift(probs: jax.Array, overall: jax.Array) -> jax.Array:
@@ -98,7 +105,7 @@ class Categorical(Conjugate):
         return super().baseline(rows._replace(values=rows.values.astype(int)))
 
     def standardized(self, rows: Observations) -> jax.Array:
-        return _residuals(rows, self.null_probs)
+        return _residuals(rows, self.null_probs, self.null_probs)
 
     def statistics(self, rows: Observations) -> Sums:
         return jnp.unstack(_indicators(rows, self.null.shape[-1]), axis=-1)
@@ -155,6 +162,12 @@ class AdjustedCategorical(Conjugate):
     def likelihood_name(self) -> str:
         return "categorical"
 
+    @property
+    def spreads(self) -> chex.Numeric:
+        """Binary features count as they do without covariates."""
+        probs = jax.nn.softmax(self.intercepts)
+        return Bernoulli(probs[..., 1]).spreads if probs.shape[-1] == 2 else 1.0
+
     def fit_null(self, observations: Observations, groups: jax.Array) -> Self:
         n_categories = self.intercepts.shape[-1]
         log_frequencies = jnp.log(_frequencies(observations, n_categories))
@@ -187,7 +200,7 @@ class AdjustedCategorical(Conjugate):
         return super().baseline(rows._replace(values=rows.values.astype(int)))
 
     def standardized(self, rows: Observations) -> jax.Array:
-        return _residuals(rows, jax.nn.softmax(self._logits(rows)))
+        return _residuals(rows, jax.nn.softmax(self._logits(rows)), jax.nn.softmax(self.intercepts))
 
     def statistics(self, rows: Observations) -> Sums:
         # The log-likelihood ratio of each choice to the null.
