@@ -1,6 +1,7 @@
 """The Gibbs sampler beside VB, NumPyro's generic sampler and the R package."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,6 +26,8 @@ from nebula_jax.core import gibbs, vb
 from nebula_jax.statistics.draws import diagnose
 
 AGREED = 1.1
+STRETCHES = 5
+QUANTITIES = ("log_likelihood", "n_selected")
 
 
 def sweeps() -> None:
@@ -66,31 +69,30 @@ def _against_generic(n: int, p: int) -> None:
         joint = jax.nn.logsumexp(gibbs.log_joint(state, families, data)[0], axis=1).sum()
         return {"log_likelihood": joint, "n_selected": state.selected.sum(1)[state.assignments].mean()}
 
-    def rates(seconds: float, draws: Any) -> dict[str, float]:
-        found = {name: diagnose(np.asarray(draws[name])[None]) for name in ("log_likelihood", "n_selected")}
-        return {f"{name} mean": own["mean"] for name, own in found.items()} | {
-            "ESS/s": min(own["ess"] for own in found.values()) / seconds
-        }
+    def rates(advance: Callable[[Any], tuple[Any, Any]], state: Any, describe: Callable[[Any], dict]) -> pd.Series:
+        """Medians over stretches of one chain, after one that compiles. A single stretch's rate is noisy."""
+        rows = []
+        for _ in range(1 + STRETCHES):
+            seconds, (state, draws) = timed(advance, state)
+            found = pd.DataFrame({name: diagnose(np.asarray(describe(draws)[name])[None]) for name in QUANTITIES})
+            rows.append({**found.loc["mean"], "seconds": seconds, "ESS/s": found.loc["ess"].min() / seconds})
+        return pd.DataFrame(rows[1:]).median()
 
     theirs = MCMC(DiscreteHMCGibbs(NUTS(same_model)), num_warmup=300, num_samples=1000, progress_bar=False)
     theirs.run(jax.random.key(0))
     advance = jax.jit(
         lambda state: jax.lax.scan(
             lambda old, _: (new := theirs.sampler.sample(old, (), {}), new.z), state, length=1000
-        )[1]
+        )
     )
     constrain = jax.vmap(theirs.sampler.postprocess_fn((), {}))
-    seconds, draws = [timed(advance, theirs.last_state) for _ in range(2)][1]
-    table = {"DiscreteHMCGibbs": rates(seconds, summaries(constrain(draws)))}
+    table = {"DiscreteHMCGibbs": rates(advance, theirs.last_state, lambda draws: summaries(constrain(draws)))}
 
     fitted = vb.fit(families, rows, prior, jnp.asarray(rng.dirichlet(np.ones(h), n), float))
     target = gibbs.Target(families, data, prior, rows[0].values)
-    chain = gibbs.run(gibbs.Chain(gibbs.init(jax.random.key(0), fitted), jax.random.key(1)), target, 10_000)[0]
-    seconds, (_, draws, _) = timed(gibbs.run, chain, target, 10_000)
-    show(
-        f"{n} samples by {p} binary features, compiled:",
-        pd.DataFrame(table | {"ours": rates(seconds, draws._asdict())}).T,
-    )
+    first = gibbs.Chain(gibbs.init(jax.random.key(0), fitted), jax.random.key(1))
+    table["ours"] = rates(lambda chain: gibbs.run(chain, target, 10_000)[:2], first, gibbs.Draw._asdict)
+    show(f"{n} samples by {p} binary features, compiled:", pd.DataFrame(table).T)
 
 
 def generic() -> None:

@@ -66,4 +66,5 @@ class Feedback(NamedTuple):
         proposed = jax.random.categorical(draw_key, logits + tilts).astype(jnp.int32)
         samples = jnp.arange(n)
         foreseen = jnp.sum(tilts[samples, proposed] - tilts[samples, current])
-        return jnp.where(accepts(accept_key, self.gain(current, proposed) - foreseen), proposed, current)
+        uniform = jax.random.uniform(accept_key, dtype=logits.dtype)
+        return jnp.where(accepts(uniform, self.gain(current, proposed) - foreseen), proposed, current)

@@ -14,14 +14,15 @@ def _attempt(key: jax.Array, shapes: jax.Array) -> jax.Array:
     It draws for a shape larger by one. The uniform of an accepted try, over its threshold, is uniform
     again, and brings the shape back down.
     """
-    normal_key, uniform_key = jax.random.split(key)
-    normal = jax.random.normal(normal_key, shapes.shape, shapes.dtype)
+    edge = 1 - jnp.finfo(shapes.dtype).epsneg
+    uniforms = jax.random.uniform(key, (2, *shapes.shape), shapes.dtype, -edge, 1)  # one call is cheaper than two
+    normal = 2**0.5 * jax.lax.erf_inv(uniforms[0])
     center = shapes + 2 / 3  # their d, for the larger shape
     step = normal * jax.lax.rsqrt(9 * center)
     log_cube = 3 * jnp.log1p(step)
     cube_less_one = step * (3 + step * (3 + step))
     log_threshold = normal**2 / 2 + center * (log_cube - cube_less_one)
-    log_uniform = -jax.random.exponential(uniform_key, shapes.shape, shapes.dtype) - log_threshold
+    log_uniform = jnp.log((1 - uniforms[1]) / 2) - log_threshold
     log_draws = jnp.log(center) + log_cube + log_uniform / shapes
     return jnp.where(log_uniform <= 0, log_draws, jnp.nan)
 

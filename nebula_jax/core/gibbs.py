@@ -187,10 +187,10 @@ def _move_clusters(
     key: jax.Array, state: Sites, target: Target, auxiliary: jax.Array, feedback: Feedback
 ) -> _Partition:
     """Propose a split or a merge, and then a swap of two clusters' places."""
-    propose_key, accept_key, swap_key, swap_accept_key = jax.random.split(key, 4)
+    chance = split_merge.Chance.draw(key, len(state.assignments), state.sticks.dtype)
     concentration = target.prior.concentration
     n_clusters = len(state.selected)
-    proposal = split_merge.propose(propose_key, state.assignments, target.points, n_clusters)
+    proposal = split_merge.propose(chance, state.assignments, target.points, n_clusters)
 
     # One pass over the data serves H + 2 groups: the current clusters, then the two proposed ones.
     in_current = state.assignments[:, None] == jnp.arange(n_clusters)
@@ -206,14 +206,14 @@ def _move_clusters(
     common = jnp.stack([modality.common for modality in collapsed]).sum(0)
     prior_logits = ising_moves.prior_logits(target.prior.ising, auxiliary)
     log_ratio = split_merge.log_acceptance(proposal, sizes, evidence, common, prior_logits, concentration)
-    jumped = split_merge.accepts(accept_key, log_ratio + feedback.gain(state.assignments, proposal.assignments))
+    jumped = split_merge.accepts(chance.jump, log_ratio + feedback.gain(state.assignments, proposal.assignments))
     assignments = jnp.where(jumped, proposal.assignments, state.assignments)
 
     current_groups = jnp.arange(n_clusters)
     proposed_groups = current_groups.at[proposal.clusters].set(n_clusters + jnp.arange(2))
     groups = jnp.where(jumped, proposed_groups, current_groups)
-    order, log_ratio = split_merge.swap(swap_key, sizes[groups], concentration)
-    swapped = split_merge.accepts(swap_accept_key, log_ratio + feedback.gain(assignments, order[assignments]))
+    order, log_ratio = split_merge.swap(chance, sizes[groups], concentration)
+    swapped = split_merge.accepts(chance.swap, log_ratio + feedback.gain(assignments, order[assignments]))
     order = jnp.where(swapped, order, current_groups)
     return _Partition(
         assignments=order[assignments].astype(assignments.dtype),

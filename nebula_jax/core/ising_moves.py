@@ -70,10 +70,11 @@ def redraw_independent_set(
 
 def draw_selected(key: jax.Array, ising: Ising, evidence: jax.Array, auxiliary: jax.Array) -> jax.Array:
     """Indicators given the auxiliary variables, then the moves that those hold back: blocks and lone features."""
-    draw_key, rank_key, radius_key, flip_key, redraw_key = jax.random.split(key, 5)
-    selected = _bernoulli(draw_key, evidence + prior_logits(ising, auxiliary))
+    logits = evidence + prior_logits(ising, auxiliary)
     if not len(ising.members):
-        return selected
+        return _bernoulli(key, logits)
+    draw_key, rank_key, radius_key, flip_key, redraw_key = jax.random.split(key, 5)
+    selected = _bernoulli(draw_key, logits)
 
     # Under a random ranking, features that see the same highest rank within the radius form a block,
     # and those that outrank all their neighbours form an independent set.

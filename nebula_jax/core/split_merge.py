@@ -5,13 +5,40 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-
-from nebula_jax.core.sticks import Sticks
+from jax.scipy.special import gammaln
+from jax.typing import DTypeLike
 
 _TWO_MEANS_ROUNDS = 4
 # Sharp allocations find a real split. Vague ones make a spurious split likely enough to be merged.
 _INVERSE_TEMPERATURES = (0.0, 0.3, 1.0, 1.0)
 _LARGEST_LOGIT = 12
+
+
+class Chance(NamedTuple):
+    """Uniform numbers for all the choices of one round of moves. On small data, each call for more is costly.
+
+    Attributes:
+        anchors, places: (2,) for the samples that a split or merge starts from, and for the clusters to swap.
+        sides: (n,) for the samples' sides of a split.
+    """
+
+    empty_cluster: jax.Array
+    temperature: jax.Array
+    jump: jax.Array
+    swap: jax.Array
+    anchors: jax.Array
+    places: jax.Array
+    sides: jax.Array
+
+    @classmethod
+    def draw(cls, key: jax.Array, n: int, dtype: DTypeLike) -> Chance:
+        scalars, *vectors = jnp.split(jax.random.uniform(key, (8 + n,), dtype), [4, 6, 8])
+        return cls(*scalars, *vectors)
+
+
+def _below(uniform: jax.Array, limit: chex.Numeric) -> jax.Array:
+    """Whole numbers from zero up to the limit, which is left out."""
+    return jnp.minimum((uniform * limit).astype(jnp.int32), limit - 1)
 
 
 class Proposal(NamedTuple):
@@ -28,7 +55,7 @@ class Proposal(NamedTuple):
     log_ratio: jax.Array
 
 
-def _allocation_logits(key: jax.Array, points: jax.Array, pooled: jax.Array, anchors: jax.Array) -> jax.Array:
+def _allocation_logits(points: jax.Array, pooled: jax.Array, anchors: jax.Array) -> jax.Array:
     """(n,) log-odds of going with the second anchor, from two-means among the `pooled` samples.
 
     They depend on no assignment within the pool, so a split and its reverse merge see the same odds.
@@ -50,37 +77,32 @@ def _allocation_logits(key: jax.Array, points: jax.Array, pooled: jax.Array, anc
     separation = jnp.sum((centers[1] - centers[0]) ** 2)
     residuals = jnp.abs(projections) - separation / 2
     variance = (weights @ residuals**2 + separation**2 / 4) / weights.sum() + 1e-20
-    logits = jnp.clip(projections * separation / variance, -_LARGEST_LOGIT, _LARGEST_LOGIT)
-    inverse_temperature = jax.random.choice(key, jnp.array(_INVERSE_TEMPERATURES, points.dtype))
-    return inverse_temperature * logits
+    return jnp.clip(projections * separation / variance, -_LARGEST_LOGIT, _LARGEST_LOGIT)
 
 
-def _draw_anchors(key: jax.Array, n: int) -> jax.Array:
-    """(2,) different samples, uniformly."""
-    first, offset = jax.random.randint(key, (2,), jnp.array([0, 1]), n)
-    return jnp.stack([first, (first + offset) % n])
-
-
-def propose(key: jax.Array, assignments: jax.Array, points: jax.Array, n_clusters: int) -> Proposal:
+def propose(chance: Chance, assignments: jax.Array, points: jax.Array, n_clusters: int) -> Proposal:
     """Pick two samples. Split their cluster into an empty one if they share it, or else merge the two."""
-    anchor_key, empty_key, temperature_key, allocation_key = jax.random.split(key, 4)
-    anchors = _draw_anchors(anchor_key, len(assignments))
+    n = len(assignments)
+    first, offset = _below(chance.anchors, jnp.array([n, n - 1]))
+    anchors = jnp.stack([first, (first + 1 + offset) % n])
+    is_first, is_second = jnp.arange(n) == anchors[:, None]
     first_cluster, second_cluster = assignments[anchors]
     splitting = first_cluster == second_cluster
     pooled = (assignments == first_cluster) | (assignments == second_cluster)
 
-    empty = jnp.bincount(assignments, length=n_clusters) == 0
-    empty_cluster = jax.random.categorical(empty_key, jnp.where(empty, 0, -jnp.inf))
+    empty = jnp.all(assignments != jnp.arange(n_clusters)[:, None], axis=1)
+    empty_cluster = jnp.argmax(jnp.cumsum(empty) > _below(chance.empty_cluster, empty.sum()))
     second_cluster = jnp.where(splitting, empty_cluster, second_cluster)
 
     # The split is the one proposed, or else the one that would undo the merge.
-    logits = _allocation_logits(temperature_key, points, pooled, anchors)
-    drawn = jax.random.bernoulli(allocation_key, jax.nn.sigmoid(logits))
-    drawn = drawn.at[anchors].set(jnp.array([False, True]))
+    inverse_temperatures = jnp.array(_INVERSE_TEMPERATURES, points.dtype)
+    inverse_temperature = inverse_temperatures[_below(chance.temperature, len(inverse_temperatures))]
+    logits = inverse_temperature * _allocation_logits(points, pooled, anchors)
+    drawn = (chance.sides < jax.nn.sigmoid(logits)) & ~is_first | is_second
     in_second = jnp.where(splitting, drawn, assignments == second_cluster)
 
     log_allocations = jax.nn.log_sigmoid(jnp.where(in_second, logits, -logits))
-    allocated = pooled.at[anchors].set(False)
+    allocated = pooled & ~is_first & ~is_second
     n_empty_when_merged = empty.sum() + ~splitting
     log_split = jnp.sum(log_allocations, where=allocated) - jnp.log(jnp.maximum(n_empty_when_merged, 1))
     log_ratio_of_split = jnp.where(empty.any(), -log_split, -jnp.inf)
@@ -93,9 +115,15 @@ def propose(key: jax.Array, assignments: jax.Array, points: jax.Array, n_cluster
     )
 
 
-def _log_prior(sizes: jax.Array, concentration: chex.Numeric) -> jax.Array:
-    """log p(assignments) for clusters of these (H,) sizes."""
-    return Sticks.given(sizes, concentration).log_evidence(concentration)
+def _log_prior_gain(sizes: jax.Array, proposed: jax.Array, concentration: chex.Numeric) -> jax.Array:
+    """How log p(assignments) changes with the clusters' (H,) sizes. The sticks' Beta functions telescope."""
+    both = jnp.stack([sizes, proposed])
+    is_last = jnp.arange(len(sizes)) == len(sizes) - 1
+    from_here_on = jax.lax.cumsum(both, axis=1, reverse=True)
+    before, after = gammaln(both + jnp.where(is_last, concentration, 1)) - ~is_last * jnp.log(
+        concentration + from_here_on
+    )
+    return jnp.sum(after - before)
 
 
 def log_acceptance(
@@ -126,18 +154,18 @@ def log_acceptance(
 
     current_sizes = sizes[:-2]
     proposed_sizes = current_sizes.at[changed].set(sizes[-2:])
-    prior_gain = _log_prior(proposed_sizes, concentration) - _log_prior(current_sizes, concentration)
+    prior_gain = _log_prior_gain(current_sizes, proposed_sizes, concentration)
     return selection_gains.sum() + common_gains.sum() + prior_gain + proposal.log_ratio
 
 
-def accepts(key: jax.Array, log_ratio: jax.Array) -> jax.Array:
+def accepts(uniform: jax.Array, log_ratio: jax.Array) -> jax.Array:
     """The Metropolis-Hastings decision."""
-    log_uniform = -jax.random.exponential(key, dtype=log_ratio.dtype)
-    return log_uniform < log_ratio
+    return jnp.log1p(-uniform) < log_ratio
 
 
-def swap(key: jax.Array, sizes: jax.Array, concentration: chex.Numeric) -> tuple[jax.Array, jax.Array]:
+def swap(chance: Chance, sizes: jax.Array, concentration: chex.Numeric) -> tuple[jax.Array, jax.Array]:
     """An (H,) order that exchanges two clusters' places on the stick, and its log ratio. It is its own inverse."""
-    pair = jax.random.randint(key, (2,), 0, len(sizes))
-    order = jnp.arange(len(sizes)).at[pair].set(pair[::-1])
-    return order, _log_prior(sizes[order], concentration) - _log_prior(sizes, concentration)
+    first, second = _below(chance.places, len(sizes))
+    places = jnp.arange(len(sizes))
+    order = jnp.where(places == first, second, jnp.where(places == second, first, places))
+    return order, _log_prior_gain(sizes, sizes[order], concentration)

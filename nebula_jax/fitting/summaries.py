@@ -192,6 +192,7 @@ class Summarizer:
         assert self.ladder is not None
         rows = self.ladder.resamples.rows
         memberships, recovery = self.ladder.resamples.verdict(fitted.labels, levels)
+        memberships = with_best(memberships, fitted.labels[rows])
         calibration = Calibration.fit(log_joint[rows], memberships, self.ladder.embedding.shrinkage)
         probs = calibration.of_learned(log_joint)
         probs[rows] = memberships
