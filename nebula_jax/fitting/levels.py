@@ -13,6 +13,7 @@ from nebula_jax.fitting.resamples import Resamples
 from nebula_jax.fitting.rungs import Rung, Rungs, pairs
 from nebula_jax.fitting.search import Search
 
+_PAIR_LANDMARKS = 300  # enough to start the search for two clusters
 _PATIENCE = 5  # levels beyond the best, after which the ladder ends
 
 
@@ -97,7 +98,7 @@ class Ladder:
 
         def divide(kept: np.ndarray) -> np.ndarray:
             hint = pair.in_second[kept].astype(int) if is_plain else None
-            return self.search.among(rows[kept], 2).finer(np.zeros(len(kept), int), hint) == 1
+            return self.search.among(rows[kept], 2, _PAIR_LANDMARKS).finer(np.zeros(len(kept), int), hint) == 1
 
         p_value = pair.p_value(divide, rng)
         kind = "discrete" if is_plain or p_value < constants.significance else "continuum"

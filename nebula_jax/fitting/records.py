@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -34,7 +35,7 @@ class InputLayout(Record):
     graph: Graph
     memberships: Memberships
 
-    @property
+    @cached_property
     def features(self) -> Features:
         return Features({modality.name: modality.features for modality in self.modalities})
 

@@ -11,7 +11,7 @@ from ctxnet.cohort.statistics.scaling import renumber
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.statistics import geometry, mixtures
 
-_LANDMARKS = 1500  # trees and graphs need all pairs of samples, and so use only so many
+_LANDMARKS = 1500
 _FEW_DIMENSIONS = 10
 _WIDEST_AXIS = 1.5  # over the median one, in compactness, so that a strong continuum is not cut for its length
 _SPLITS = 3
@@ -28,14 +28,22 @@ class Search:
         points: (n, d) on their principal axes.
         most_clusters: the highest level that will be asked for.
         min_size: of a cluster.
+        n_landmarks: trees and graphs need all pairs of samples, and so use only so many.
     """
 
-    def __init__(self, points: np.ndarray, most_clusters: int, min_size: int, constants: Constants) -> None:
+    def __init__(
+        self,
+        points: np.ndarray,
+        most_clusters: int,
+        min_size: int,
+        constants: Constants,
+        n_landmarks: int = _LANDMARKS,
+    ) -> None:
         self.points = points - points.mean(0)
         self.most_clusters = most_clusters
         self.min_size = min_size
         self.constants = constants
-        self.landmarks = geometry.spaced_rows(len(points), _LANDMARKS)
+        self.landmarks = geometry.spaced_rows(len(points), n_landmarks)
 
     @cached_property
     def _spectral(self) -> np.ndarray:
@@ -123,7 +131,7 @@ class Search:
         if "splits" in constants.starts:
             starts += [*self._splits(coarser), self._with_strays(coarser)]
         distinct = np.array(list({labels.tobytes(): labels for labels in map(renumber, starts)}.values()))
-        if len(self.points) > _LANDMARKS:  # so many samples tell the promising starts at once
+        if len(self.points) > len(self.landmarks):  # so many samples tell the promising starts at once
             distinct = distinct[np.argsort(-self._refined(distinct, k, 2)[1], kind="stable")[:_FINALISTS]]
         refined, scores = self._refined(distinct, k, constants.mixture_steps)
         order = np.argsort(-scores, kind="stable")
@@ -131,7 +139,7 @@ class Search:
         smallest = np.array([np.bincount(labels, minlength=k).min() for labels in candidates])
         return renumber(candidates[np.minimum(smallest, self.min_size).argmax()])
 
-    def among(self, rows: np.ndarray, most_clusters: int) -> Search:
+    def among(self, rows: np.ndarray, most_clusters: int, n_landmarks: int = _LANDMARKS) -> Search:
         """The same search, in some of the points."""
         min_size = max(1, self.min_size * 3 // 4)
         return Search(
@@ -139,4 +147,5 @@ class Search:
             most_clusters,
             min_size,
             self.constants,
+            n_landmarks,
         )

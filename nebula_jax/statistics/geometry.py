@@ -20,10 +20,14 @@ def borrow_from_neighbours(values: np.ndarray, observed: np.ndarray) -> np.ndarr
     return np.where(observed > 0, values, near @ given / np.maximum(near @ has, 1))
 
 
-def nearest(points: np.ndarray, groups: list[np.ndarray], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """For each of `rows`, which of the groups of rows has the nearest mean."""
-    centers = np.array([points[group].mean(0) for group in groups])
-    return np.argmin((centers**2).sum(1) - 2 * points[rows] @ centers.T, axis=1)
+def nearest_center(centers: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(n,) which of the (k, d) centres is nearest to each point."""
+    return np.argmin(points @ (-2 * centers.T) + (centers**2).sum(1), axis=1)
+
+
+def nearest(points: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
+    """(n,) which of the groups of rows has the nearest mean."""
+    return nearest_center(np.array([points[group].mean(0) for group in groups]), points)
 
 
 def spaced_rows(n: int, most: int) -> np.ndarray:

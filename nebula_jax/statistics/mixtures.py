@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from nebula_jax.statistics.geometry import nearest_center
+
 _LLOYD_STEPS = 25
 
 
@@ -24,7 +26,7 @@ def k_means(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for _ in range(_LLOYD_STEPS):
         (members,) = members_of(labels[None], k)
         centers = members @ points / np.maximum(members.sum(1, keepdims=True), 1)
-        labels, before = squared_distances(centers, points).argmin(0), labels
+        labels, before = nearest_center(centers, points), labels
         if np.array_equal(labels, before):
             break
     return labels
