@@ -52,35 +52,39 @@ def _log_bayes_factors(contrast: Contrast, prior: _Prior) -> jax.Array:
     return (scores**2 - (scores - expected) ** 2 / variance - jnp.log(variance)) / 2 + either_sign
 
 
-def _log_odds(tests: Contrasts, support: jax.Array, prior: _Prior) -> jax.Array:
-    """A cluster differs from the rest also when only its rival is shifted. So both accounts are weighed."""
+def _log_odds(tests: Contrasts, support: jax.Array, prior: _Prior) -> tuple[jax.Array, jax.Array]:
+    """Of a shift, and the chance that the rival then has one too.
+
+    A cluster differs from the rest also when only its rival is shifted. So both accounts are weighed.
+    """
     prior_log_odds = logit(prior.share) + support
     alone = prior_log_odds + _log_bayes_factors(tests.rest, prior)
     rival_alone = jnp.take_along_axis(alone, tests.rivals, axis=0)
     both = rival_alone + prior_log_odds + _log_bayes_factors(tests.rest_but_rival, prior)
-    return jnp.logaddexp(alone, both) - jax.nn.softplus(rival_alone)
+    return jnp.logaddexp(alone, both) - jax.nn.softplus(rival_alone), jax.nn.sigmoid(both - alone)
 
 
 def _fitted_prior(tests: Contrasts, support: jax.Array, widest: jax.Array) -> _Prior:
     """By EM. The share is that of features without any support."""
     scores, sizes = tests.rest
     counted = scores > 0
-    leads = scores >= jnp.take_along_axis(scores, tests.rivals, axis=0)
-    errors = 1 / jnp.maximum(sizes, 1)
+    both_scores, both_sizes = map(jnp.stack, zip(tests.rest, tests.rest_but_rival))
+    errors = 1 / jnp.maximum(both_sizes, 1)
     usual_mean = _USUAL_SCORE * jnp.sqrt((counted.sum() + 1) / (jnp.sum(sizes * counted) + 1))
 
     def step(_: int, prior: _Prior) -> _Prior:
-        probs = counted * jax.nn.sigmoid(_log_odds(tests, support, prior))
+        log_odds, with_rival = _log_odds(tests, support, prior)
+        probs = counted * jax.nn.sigmoid(log_odds)
         expected = jnp.sum(counted * jax.nn.sigmoid(logit(prior.share) + support))
         share = prior.share * (probs.sum() + 1) / (expected + prior.share / USUAL_SHARE)
 
-        weights = probs * leads
+        weights = probs * jnp.stack([1 - with_rival, with_rival])
         total = weights.sum() + _PRIOR_MARKERS
-        shifts = jnp.sqrt(scores / prior.widths * errors)
+        shifts = jnp.sqrt(both_scores / prior.widths * errors)
         mean = (jnp.sum(weights * shifts) + _PRIOR_MARKERS * usual_mean) / total
         scatter = jnp.sum(weights * ((shifts - mean) ** 2 - errors)) + _PRIOR_MARKERS * (usual_mean / 2) ** 2
 
-        nulls = (counted - probs) * (1 - jnp.take_along_axis(probs, tests.rivals, axis=0))
+        nulls = counted * (1 - jnp.maximum(probs, jnp.take_along_axis(probs, tests.rivals, axis=0)))
         widths = (jnp.sum(nulls * scores, axis=1) + _PRIOR_NULLS) / (nulls.sum(1) + _PRIOR_NULLS)
         return _Prior(
             share=jnp.minimum(share, _LARGEST_SHARE),
@@ -111,4 +115,4 @@ def marker_log_odds(tests: Contrasts, support: jax.Array, widest: jax.Array) -> 
 
     tests = tests._replace(rest=paid(tests.rest), rest_but_rival=paid(tests.rest_but_rival))
     some_tests = jax.tree.map(lambda values: _some(values) if jnp.ndim(values) else values, tests)
-    return _log_odds(tests, support, _fitted_prior(some_tests, _some(support), widest))
+    return _log_odds(tests, support, _fitted_prior(some_tests, _some(support), widest))[0]

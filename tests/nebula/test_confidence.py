@@ -8,6 +8,10 @@ from scipy import special, stats
 
 from nebula_jax import FragileClustersWarning, Nebula, UnfamiliarSamplesWarning
 from nebula_jax.fitting.calibration import Calibration, with_best
+from nebula_jax.fitting.constants import Constants
+from nebula_jax.fitting.embedding import Embedding
+from nebula_jax.fitting.resamples import Resamples
+from nebula_jax.fitting.search import Search
 from nebula_jax.statistics.memberships import bagged_memberships
 from tests.cohorts import draw_cohort
 
@@ -83,3 +87,21 @@ def test_plain_clusters_are_firm_and_strangers_are_flagged(name, request):
     assert model.flag_unfamiliar(strangers).mean() > 0.9
     with pytest.warns(UnfamiliarSamplesWarning):
         assert model.predict_proba(strangers).max(axis=1).median() < 0.5
+
+
+def test_a_level_that_subsamples_would_not_choose_is_in_doubt():
+    rng = np.random.default_rng(0)
+    truth = np.repeat([0, 1, 2], [60, 30, 30])
+    points = (rng.normal(size=(120, 2)) + 12 * np.array([[0, 0], [2, 0], [2, 1]])[truth]).astype(np.float32)
+    embedding = Embedding(points - points.mean(0), np.eye(2), 1, {}, has_dependence=True, has_clumps=True)
+    resamples = Resamples.of(embedding, Search(points, 3, 5, Constants()), [truth] * 3)
+    assert resamples.levels(3, concentration=1) == [3] * 8
+
+    firm = resamples.verdict(truth)
+    np.testing.assert_allclose(firm.memberships, np.eye(3)[truth], atol=0.01)
+    np.testing.assert_allclose(firm.recovery, 1)
+
+    # Half of them join the last two clusters, and so take a sample of those for either.
+    doubted = resamples.verdict(truth, [2, 3] * 4)
+    np.testing.assert_allclose(doubted.memberships[np.arange(120), truth], np.where(truth, 0.75, 1), atol=0.03)
+    np.testing.assert_allclose(doubted.recovery, [1, 0.75, 0.75], atol=0.03)
