@@ -28,7 +28,7 @@ class ClusterAttributes(Estimator[FittedClusters]):
         stability_: a row for each cluster of a search: its "size", its members' mean "probability", its mean
             "jaccard" index with its best match in subsamples, and whether it is "fragile": either is below 0.6.
         samples_: the names of the n samples, or `None`.
-        selection_probs_: by modality, a DataFrame of features by clusters: the probability of being selected.
+        selection_probs_: by modality, a DataFrame of features by clusters: the probability of a shift of its own.
         effects_: likewise the cluster's mean minus the cohort's, in standard deviations.
         likelihoods_: by modality, the name of its likelihood.
         preparation_: by modality, what is done to its values in the fit and for new samples, in words.
