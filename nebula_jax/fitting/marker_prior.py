@@ -16,7 +16,7 @@ _MEDIAN_SCORE = 0.455  # of a squared standard normal
 _USUAL_SCORE = 3.0  # a marker's normal score, before any is seen
 _PRIOR_MARKERS = 2  # how many markers that is worth
 _PRIOR_NULLS = 5  # how many features a null of unit width is worth
-_LEAST_SPREAD = 0.4  # of the shifts, over their mean. Few markers pass for more alike than they are.
+_LEAST_SPREAD = 0.3  # of the shifts, over their mean. Few markers pass for more alike than they are.
 # In real cohorts nearly every feature differs a little. Without these limits, all would be markers.
 _LARGEST_SHARE = 0.25
 _LEAST_SCORE = 2.0

@@ -111,13 +111,6 @@ class Resamples:
         """The share of samples that a partition is expected to place rightly, given its number of clusters."""
         return float(np.take_along_axis(self._memberships(labels).mean(0), labels[self.rows, None], 1).mean())
 
-    def doubts(self, labels: np.ndarray) -> np.ndarray:
-        """(k,) the share of each cluster that is expected to be misplaced, over what chance would misplace."""
-        memberships = self._memberships(labels).mean(0)
-        k = memberships.shape[1]
-        members = np.eye(k)[labels[self.rows]]
-        return np.sum(members * (1 - memberships), axis=0) / np.maximum(members.sum(0), 1) / (1 - 1 / k)
-
     def verdict(self, labels: np.ndarray, levels: list[int] | None = None) -> Verdict:
         """Given the number of clusters, or else allowing for the subsamples whose own `levels` are coarser."""
         k = labels.max() + 1

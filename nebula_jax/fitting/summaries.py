@@ -61,20 +61,6 @@ class Summarizer:
                 own[:] = self.embedding.views[modality.name].flattery(members)
         return flatteries
 
-    def _widest_nulls(self, labels: np.ndarray, flatteries: np.ndarray) -> np.ndarray:
-        """(M, H) for `differences`. A cluster leans toward noise only through the samples that noise placed.
-
-        Any cut of one Gaussian differs in all features that vary along it, and there that is the null.
-        """
-        k = labels.max() + 1
-        if self.ladder is None or k == 1:
-            return flatteries
-        if not self.ladder.has_groups:
-            return np.full_like(flatteries, np.inf)
-        doubts = np.zeros(flatteries.shape[1])
-        doubts[:k] = np.minimum(self.ladder.resamples.doubts(labels), 1)
-        return 1 + (flatteries - 1) * doubts
-
     def _markers(
         self,
         problem: Problem,
@@ -98,7 +84,8 @@ class Summarizer:
             observed = tuple(data.observed for data in problem.data)
             widths = tuple(len(modality.features) for modality in self.layout.modalities)
             flatteries = self._flatteries(members[: problem.n]).astype(dtype)
-            widest = self._widest_nulls(labels, flatteries).astype(dtype)
+            # Any cut of one Gaussian differs in all features that vary along it, and there that is the null.
+            widest = flatteries if self.ladder is None or self.ladder.has_groups else flatteries * np.inf
             selection, q_values = differences(
                 problem.residuals, observed, members, flatteries, widest, self.ising, widths
             )
