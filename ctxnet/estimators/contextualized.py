@@ -52,7 +52,8 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
         mixing: "convex" or "unconstrained" weights. By default, "auto", the search tries both.
         penalty: by default, "auto", validation rows choose the shrinkage, and may choose one pooled network.
             `None` has no shrinkage and no search.
-        prior_network: (p, p) correlations or partial correlations to start from and to shrink toward.
+        prior_network: (p, p) correlations or partial correlations to start from and to shrink toward. A DataFrame
+            may lack genes, whose edges are then zero, and may have others.
         means: "context" (the default) removes a regression on context first. "mixed" mixes intercepts from
             archetypes.
         variances: "context" (the default) gives each gene a variance that depends on context. "equal" gives

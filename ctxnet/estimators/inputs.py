@@ -19,8 +19,10 @@ from ctxnet.fitting.loss_records import Context, read_views, views_of
 from ctxnet.fitting.losses import LossData
 from ctxnet.fitting.predictors import ColumnRoles
 from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.repeats import with_copies_joined
 
 _FEWEST_GROUPS = 5
+_NEGLIGIBLE = 1e-3
 
 
 def sample_weights(sample_weight: ArrayLike | None, samples: SampleOrder) -> np.ndarray:
@@ -53,13 +55,27 @@ def group_labels(groups: ArrayLike | None, samples: SampleOrder) -> np.ndarray:
     return labels
 
 
+def _without_negligible(weights: np.ndarray) -> np.ndarray:
+    """Zeros for the weights that are tiny, singly and together. Such rows would still shape splits and scales."""
+    is_tiny = weights * weights.sum() < _NEGLIGIBLE * (weights @ weights)
+    return np.where(is_tiny, 0, weights) if weights[is_tiny].sum() < _NEGLIGIBLE * weights.sum() else weights
+
+
 def _training_rows(
-    samples: SampleOrder, measured: np.ndarray, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    samples: SampleOrder,
+    values: np.ndarray,
+    measured: np.ndarray,
+    sample_weight: ArrayLike | None,
+    groups: ArrayLike | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The (n,) mask of `measured` rows with a positive weight, and those rows' weights and group numbers."""
-    weights = sample_weights(sample_weight, samples)
-    used = (weights > 0) & measured
-    numbers, distinct = pd.factorize(group_labels(groups, samples)[used])
+    """The (n,) mask of `measured` rows with a weight, and those rows' weights and group numbers.
+
+    Rows that are copies in their (n, p) `values` share a group.
+    """
+    weights = _without_negligible(sample_weights(sample_weight, samples) * measured)
+    used = weights > 0
+    labels = pd.factorize(group_labels(groups, samples))[0]
+    numbers, distinct = pd.factorize(with_copies_joined(labels, values)[used])
     if len(distinct) < _FEWEST_GROUPS:
         raise InputError(
             f"A fit needs {_FEWEST_GROUPS} independent samples of nonzero weight; got {len(distinct)} sample(s)."
@@ -74,7 +90,7 @@ def training_data(
     frame, table = as_frame(C, "C"), as_table(X, "X")
     samples = SampleOrder.of(C, table, sample_weight, groups)
     x = table.dense()[samples.order_of(table, "C and X")]
-    used, weights, numbers = _training_rows(samples, ~np.isnan(x).all(1), sample_weight, groups)
+    used, weights, numbers = _training_rows(samples, x, ~np.isnan(x).all(1), sample_weight, groups)
     if not used.all():
         frame, x = frame[used], x[used]
     if x.shape[1] < 2:
@@ -98,7 +114,8 @@ def loss_data(
     groups: ArrayLike | None,
 ) -> LossData:
     """Likewise for any loss. The pytree x is in the order of `samples`, and only its `measured` rows count."""
-    used, weights, numbers = _training_rows(samples, measured, sample_weight, groups)
+    values = np.hstack([np.reshape(leaf, (samples.n, -1)) for leaf in jax.tree.leaves(x)], dtype=np.float32)
+    used, weights, numbers = _training_rows(samples, values, measured, sample_weight, groups)
     designs = {
         name: Design.fit(as_frame(view, name), name, named=isinstance(view, pd.DataFrame))
         for name, view in views_of(C).items()
@@ -136,14 +153,20 @@ def split_by_roles(table: TableLike, roles: ColumnRoles) -> tuple[TableLike, Tab
 
 
 def prior_matrix(prior_network: TableLike | None, genes: pd.Index) -> np.ndarray | None:
-    """A user's (p, p) prior network in the order of `genes`, with a zero diagonal."""
+    """A user's prior network in the order of `genes`: (p, p), with zeros on the diagonal and for absent genes."""
     if prior_network is None:
         return None
-    table, p = as_table(prior_network, "prior_network"), len(genes)
-    if table.samples is None and table.values.shape != (p, p):
-        raise InputError(f"prior_network must have shape {(p, p)}; got {table.values.shape}.")
-    rows = column_order(table.samples, p, genes, p, "prior_network")
-    prior = np.nan_to_num(table.dense()[rows][:, column_order(table.features, p, genes, p, "prior_network")])
+    table = as_table(prior_network, "prior_network")
+    columns = genes if table.features is None else table.features
+    rows = columns if table.samples is None else table.samples
+    if table.values.shape != (len(rows), len(columns)):
+        raise InputError(f"prior_network must have shape {(len(columns),) * 2}; got {table.values.shape}.")
+    if len(unpaired := rows.symmetric_difference(columns, sort=False)):
+        raise InputError(f"prior_network must have the same genes on both axes, but one lacks {some(unpaired)}.")
+    if genes.isin(rows).sum() < 2:
+        raise InputError(f"prior_network has under two of the genes {some(genes)}. It has {some(rows)}.")
+    frame = pd.DataFrame(table.dense(), rows, columns)
+    prior = np.nan_to_num(frame.reindex(index=genes, columns=genes).to_numpy())
     np.fill_diagonal(prior, 0)
     if np.abs(prior).max() > 1:
         raise InputError("prior_network must hold correlations or partial correlations, between -1 and 1.")

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from ctxnet.cohort.checks import random_generator
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables import SampleOrder, TableLike, column_order, shape_of
@@ -88,11 +89,17 @@ class _Predictor(ComposedEstimator[FittedPredictor]):
         samples = samples_of(C, X, y, sample_weight, groups)
         columns, task = Columns.fit(X, "X"), self._task(y, samples)
         predictors = np.nan_to_num(columns.standardized(X, samples))
-        offsets = fitting.fit_offsets(self.offset, predictors, task)
-        loss, x = fitting.predictor_loss(task, offsets, predictors)
+        loss, x = fitting.predictor_loss(task, predictors)
         data = loss_data(C, x, samples, ~np.isnan(task.plain).all(axis=1), sample_weight, groups)
+        offsets: list[BaseEstimator] = []
+        shares = np.ones(task.y.shape[1])
+        if self.offset is not None:
+            data, offsets, shares = fitting.with_offsets(
+                self.offset, task, data, random_generator(self.random_state)
+            )
         parameters = self._fit_loss(inputs, loss, data)
-        self.fitted_ = FittedPredictor(parameters, columns, task.targets, offsets, len(shape_of(y)) == 1, roles)
+        single = len(shape_of(y)) == 1
+        self.fitted_ = FittedPredictor(parameters, columns, task.targets, offsets, single, roles, shares)
         return self
 
     @property
@@ -127,7 +134,8 @@ class ContextualizedRegressor(RegressorMixin, _Predictor):
 
     Args:
         offset: a scikit-learn regressor. A copy is fitted to standardised X, and the context then adjusts its
-            predictions. Coefficients and intercepts are those of the adjustment.
+            predictions, cross-fitted and shrunk as far as that helps.
+            Coefficients and intercepts are those of the adjustment.
 
     Examples:
         >>> from ctxnet.cohort.simulated import varying_slopes
@@ -224,7 +232,7 @@ class ContextualizedClassifier(ClassifierMixin, _Predictor):
 
     Args:
         offset: a scikit-learn classifier. A copy is fitted to standardised X, and the context then adjusts its
-            log-probabilities.
+            log-probabilities, cross-fitted and shrunk as far as that helps.
 
     Attributes:
         classes_: the sorted labels, in the order of the probabilities.

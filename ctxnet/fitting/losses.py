@@ -19,7 +19,7 @@ from ctxnet.fitting.constants import CONSTANTS
 from ctxnet.fitting.ensemble import Problem, Recipe, fit_ensemble
 from ctxnet.fitting.loss_records import ContextViews, FittedLoss
 from ctxnet.statistics.cohort import Cohort
-from ctxnet.statistics.screening import Features, screen
+from ctxnet.statistics.screening import Features
 
 _ROWS_AT_ONCE = 256
 
@@ -107,7 +107,7 @@ def screen_gradients(
 
     Where a gradient depends on context, so should its parameter.
     """
-    cohort, rows = data.cohort, data.cohort.independent
+    rows = data.cohort.judged
     gradients = np.asarray(_gradients(loss, mixed, shared, jax.tree.map(lambda table: table[rows], data.x)))
-    features = screen(cohort.basis, cohort.context[rows], gradients, CONSTANTS.loss_curves, CONSTANTS.loss_rounds)
+    features = data.cohort.screen(gradients, CONSTANTS.loss_curves, CONSTANTS.loss_rounds)
     return features, gradients.shape[1]

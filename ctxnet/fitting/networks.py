@@ -22,7 +22,8 @@ from ctxnet.statistics.influence import edge_influences, tempered
 from ctxnet.statistics.intervals import edge_intervals
 from ctxnet.statistics.moments import ContextRegression, remove_means, screen_deviations
 from ctxnet.statistics.novelty import Novelty
-from ctxnet.statistics.screening import Features, screen
+from ctxnet.statistics.sampling import Sampling
+from ctxnet.statistics.screening import Features
 from ctxnet.statistics.subspace import Subspace, leading_subspace
 
 _ROWS_FOR_NOISE = 2000
@@ -57,7 +58,7 @@ class Scaled(NamedTuple):
 
     Attributes:
         x: the (n, p) genes or (n, r) components whose network is learned.
-        errors: the independent rows of x if its edges are marginal, or else their errors given the other columns.
+        errors: the judged rows of x if its edges are marginal, or else their errors given the other columns.
         log_deviations: what has been divided out of the genes.
         scale_features: the features on which training is to learn further log-scales.
         subspace: how the components make a network among the genes.
@@ -135,11 +136,14 @@ def centre(data: TrainingData, settings: NetworkSettings, rng: np.random.Generat
     return Centred(np.zeros_like(centers), np.ones_like(scales), no_means, values)
 
 
-def pooled_network(x: np.ndarray, groups: np.ndarray, pairwise: bool) -> tuple[np.ndarray, np.ndarray]:
+def pooled_network(x: np.ndarray, sampling: Sampling, pairwise: bool) -> tuple[np.ndarray, np.ndarray]:
     """One shrunk (p, p) network for centred rows, and the (p,) deviations that standardise them for it."""
-    rows = slice(None, None, math.ceil(len(x) / CONSTANTS.most_pooled_rows))
-    scales = np.sqrt(np.mean(x[rows] ** 2, axis=0)) + 1e-12
-    spectrum = shrunk_covariance(x[rows] / scales, groups[rows])
+    if len(x) > CONSTANTS.most_pooled_rows:  # at random, since rows often come in a cycle of visits
+        rows = np.random.default_rng(0).choice(len(x), CONSTANTS.most_pooled_rows, replace=False)
+        x, sampling = x[rows], sampling.take(rows)
+    weighted = sampling.weighted(x)
+    scales = np.sqrt(np.mean(weighted**2, axis=0)) + 1e-12
+    spectrum = shrunk_covariance(weighted / scales, sampling.groups)
     network, deviations = standard_form(spectrum.power(1 if pairwise else -1), pairwise)
     return network, deviations * scales
 
@@ -149,15 +153,15 @@ def scale(cohort: Cohort, residuals: np.ndarray, settings: NetworkSettings, rank
     network_class, pairwise = settings.network_class, settings.network_class.pairwise
     if rank is not None:
         subspace, components, log_deviations = leading_subspace(cohort, residuals, pairwise, rank)
-        errors = components[cohort.independent]
+        errors = components[cohort.judged]
         return Scaled(core.SubspaceModel(pairwise), components, errors, log_deviations, subspace=subspace)
     if not settings.variances_follow_context:
         loss = core.NetworkModel(network_class, intercepts=not settings.means_follow_context)
-        errors = residuals[cohort.independent] - residuals.mean(0)
+        errors = residuals[cohort.judged] - cohort.sampling.means(residuals)
         return Scaled(loss, residuals, errors, ContextRegression.constant(np.zeros_like(residuals[0])))
-    network, deviations = pooled_network(residuals, cohort.groups, pairwise)
+    network, deviations = pooled_network(residuals, cohort.sampling, pairwise)
     z = residuals / deviations
-    errors = z[cohort.independent]
+    errors = z[cohort.judged]
     if not pairwise:
         errors = errors - errors @ network
     log_deviations = ContextRegression.constant(np.log(deviations))
@@ -168,18 +172,19 @@ def scale(cohort: Cohort, residuals: np.ndarray, settings: NetworkSettings, rank
 
 def screen_edges(cohort: Cohort, scaled: Scaled, means: ContextRegression) -> Features:
     """Stage 3: the features that the edges depend on. What moves the means is the likeliest."""
-    errors = scaled.errors / scaled.errors.std(0)
+    sampling = cohort.judged_sampling
+    errors = scaled.errors / sampling.deviations(scaled.errors)
     errors = tempered(errors, np.square(errors).sum(1))
-    errors /= errors.std(0)
+    errors /= sampling.deviations(errors)
     sources, targets = np.triu_indices(errors.shape[1], 1)
     step = math.ceil(len(sources) / CONSTANTS.most_screened_edges)
     pairs = sources[::step], targets[::step]
-    influences = edge_influences(errors, (errors.T @ errors)[pairs] / len(errors), pairs)
+    weighted = sampling.weighted(errors)
+    influences = edge_influences(errors, (weighted.T @ weighted)[pairs] / len(errors), pairs)
     if scaled.subspace is not None:  # there the diagonal is part of the network
         influences = np.c_[influences, errors**2]
     likely = () if means.features is None else means.features.columns
-    context = cohort.context[cohort.independent]
-    return screen(cohort.basis, context, influences, CONSTANTS.network_curves, CONSTANTS.network_rounds, likely)
+    return cohort.screen(influences, CONSTANTS.network_curves, CONSTANTS.network_rounds, likely)
 
 
 def pose(
@@ -203,13 +208,13 @@ def pose(
 
     def origin(candidate: Candidate, rows: np.ndarray) -> Parameters | None:
         if candidate.from_pooled and side is not None:
-            return {"network": pooled_network(scaled.x[rows], cohort.groups[rows], pairwise)[0]}
+            return {"network": pooled_network(scaled.x[rows], cohort.sampling.take(rows), pairwise)[0]}
         if settings.prior_network is not None:
             return {"network": settings.prior_network}
         # Zeros give all candidates one shape, and so one compiled program.
         return {"network": np.zeros((p, p))} if settings.penalized else None
 
-    mean_square = np.einsum("np,np->", scaled.x, scaled.x, dtype=float) / n
+    mean_square = np.einsum("n,np,np->", cohort.weights, scaled.x, scaled.x, dtype=float) / n
     return Problem(
         loss=scaled.loss,
         samples=core.Samples(context, scaled.x, side),
@@ -224,15 +229,16 @@ def pose(
 
 def assess(function: NetworkFunction, data: TrainingData, residuals: np.ndarray) -> FittedNetworks:
     """Stage 6: the noise, the intervals and the familiar contexts, from the training rows."""
-    rows, context = data.cohort.independent, data.cohort.context
+    rows, sampling, context = data.cohort.judged, data.cohort.judged_sampling, data.cohort.context
     networks = function(data.frame.iloc[rows])
     z = (residuals[rows] * function.scales / networks.spreads).astype(np.float32)
     noise = 1.0
     if not function.network_class.pairwise:
-        noise = float(np.mean(networks[:_ROWS_FOR_NOISE].joint_errors(z[:_ROWS_FOR_NOISE]) ** 2))
+        some = np.sort(np.random.default_rng(0).permutation(len(z))[:_ROWS_FOR_NOISE])
+        noise = float(sampling.take(some).means(networks[some].joint_errors(z[some]) ** 2).mean())
     intervals = None
     if function.scale_features is not None:
-        intervals = edge_intervals(networks, z, data.cohort.independent_weights)
+        intervals = edge_intervals(networks, z, sampling)
 
     encoded = np.arange(context.shape[1]) if function.features is None else function.features.columns
     relevant = np.unique(data.design.sources[encoded if function.ensemble.varies else []])

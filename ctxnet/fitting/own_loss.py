@@ -91,8 +91,8 @@ def loss_intervals(fit: FittedLoss, data: LossData) -> Intervals | None:
     n_mixed = sum(stack[0].size for stack in archetypes.values())
     if n_mixed + sum(map(np.size, shared.values())) > MOST_PARAMETERS_WITH_INTERVALS:
         return None
-    rows = data.cohort.independent
-    sample_weights = data.cohort.independent_weights.astype(np.float32)
+    rows, sampling = data.cohort.judged, data.cohort.judged_sampling
+    sample_weights = sampling.weights.astype(np.float32)
     views, x = jax.tree.map(lambda table: table[rows], (data.views, data.x))
     weights = fit.ensemble.weights(fit.context.encoder_inputs({name: views[name] for name in data.views}))
     try:
@@ -104,9 +104,9 @@ def loss_intervals(fit: FittedLoss, data: LossData) -> Intervals | None:
     curvatures, directions = np.linalg.eigh(hessian.astype(float))
     curved = curvatures > _FLAT_CURVATURE * np.abs(curvatures).max()
     inverse = (directions[:, curved] / curvatures[curved]) @ directions[:n_mixed, curved].T
-    influences = -sample_weights[:, None] * (gradients @ inverse.astype(np.float32))
+    influences = -gradients @ inverse.astype(np.float32)
     axes = main_axes(weights, fit.embedding_axes(without=None), sample_weights)
-    intervals = Intervals.fit(axes, [(weights, influences)])
+    intervals = Intervals.fit(axes, weights, influences.__getitem__, sampling)
     is_flat = np.square(directions[:n_mixed, curved]).sum(axis=1) < _FLAT_CURVATURE
     is_used = gradients[:, :n_mixed].any(axis=0)
     return replace(intervals, errors=np.where(is_flat & is_used, np.inf, intervals.errors))

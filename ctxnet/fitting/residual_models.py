@@ -81,7 +81,7 @@ def fit_bayesian_networks(
     means, residuals = _centre(data, rng)
     shapes = {"network": ("p", "p")}
     loss = core.Loss(core.family.structural_errors, shapes) + acyclicity * core.Loss(core.family.cycles, shapes)
-    parameters = fit_loss(loss, _loss_data(data, residuals / residuals.std()))
+    parameters = fit_loss(loss, _loss_data(data, residuals / data.cohort.sampling.weighted(residuals).std()))
     return FittedResidualModel(parameters, [genes], data.design, data.genes.means, means, None)
 
 

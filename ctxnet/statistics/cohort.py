@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctxnet.statistics.basis import Basis
-from ctxnet.statistics.screening import MOST_ROWS
+from ctxnet.statistics.sampling import Sampling
+from ctxnet.statistics.screening import Features, screen
+
+_MOST_JUDGED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -23,15 +27,22 @@ class Cohort:
         return Basis.fit(self.context)
 
     @cached_property
-    def independent(self) -> np.ndarray:
-        """Rows for tests that need independence: the first of each group, thinned if there are many."""
-        firsts = np.sort(np.unique(self.groups, return_index=True)[1])
-        if len(firsts) <= MOST_ROWS:
-            return firsts
-        return np.sort(np.random.default_rng(0).choice(firsts, MOST_ROWS, replace=False))
+    def sampling(self) -> Sampling:
+        return Sampling(self.weights, self.groups)
 
     @cached_property
-    def independent_weights(self) -> np.ndarray:
-        """The weights of the `independent` rows, again with a mean of one."""
-        weights = self.weights[self.independent]
-        return weights / weights.mean()
+    def judged(self) -> np.ndarray:
+        """The rows for screening and intervals: all, or so many of a large cohort as are plenty."""
+        n = len(self.context)
+        if n <= _MOST_JUDGED_ROWS:
+            return np.arange(n)
+        return np.sort(np.random.default_rng(0).choice(n, _MOST_JUDGED_ROWS, replace=False))
+
+    @cached_property
+    def judged_sampling(self) -> Sampling:
+        return self.sampling.take(self.judged)
+
+    def screen(self, targets: np.ndarray, most_curves: int, rounds: int, likely: ArrayLike = ()) -> Features:
+        """`screening.screen`, for targets of the `judged` rows."""
+        context = self.context[self.judged]
+        return screen(self.basis, context, targets, self.judged_sampling, most_curves, rounds, likely)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from ctxnet.cohort.statistics.splits import group_folds
+from ctxnet.statistics.sampling import Sampling
 
 _FOLDS = 5
 _MANY_GENES = 1000
@@ -47,14 +48,14 @@ def shrunk_covariance(centred: np.ndarray, groups: np.ndarray) -> Spectrum:
     return Spectrum(variances.astype(centred.dtype), _directions(scatter))
 
 
-def rescaling_helps(centred: np.ndarray, rescaled: np.ndarray, groups: np.ndarray) -> bool:
+def rescaling_helps(centred: np.ndarray, rescaled: np.ndarray, sampling: Sampling) -> bool:
     """Whether held-out genes are better predicted from each other after rescaling each entry.
 
     A gene's standard deviation also changes when a programme that drives it does, and rescaling then distorts.
     """
-    train, held = group_folds(groups, _FOLDS)[0]
+    train, held = group_folds(sampling.groups, _FOLDS)[0]
     genes = slice(None, None, math.ceil(centred.shape[1] / _MANY_GENES))
-    plain = centred[:, genes] / centred[:, genes].std(0)
+    plain = sampling.weighted(centred[:, genes] / sampling.deviations(centred[:, genes]))
 
     def error(z: np.ndarray) -> float:
         n, p = z.shape
@@ -63,7 +64,7 @@ def rescaling_helps(centred: np.ndarray, rescaled: np.ndarray, groups: np.ndarra
         units = np.divide(plain[held], z[held], out=np.ones_like(z[held]), where=z[held] != 0)
         return float(np.mean((z[held] @ precision / np.diag(precision) * units) ** 2))
 
-    return error(rescaled[:, genes]) < error(plain)
+    return error(sampling.weighted(rescaled[:, genes])) < error(plain)
 
 
 def standard_form(matrix: np.ndarray, is_covariance: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Confidence intervals for each sample's parameters, from the training rows' influences."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +12,16 @@ from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.statistics.archetypes import embedding_axes
 from ctxnet.statistics.influence import edge_influences
 from ctxnet.statistics.sample_networks import SampleNetworks
+from ctxnet.statistics.sampling import Sampling
 
 _MOST_AXES = 30
 _ROWS_PER_AXIS = 20
 # An axis needs this share of the largest variance, and more than rounding error.
 _SMALLEST_SHARE = 1e-4
 _SMALLEST_VARIANCE = 1e-10
+_JACKKNIFE_RIDGE = 1e-4  # an axis that one block alone spans is then unknown, and not undefined
+_ROWS_AT_ONCE = 128
+Influences = Callable[[np.ndarray], np.ndarray]  # from some rows to their (rows, d) influences
 
 
 class Axes(NamedTuple):
@@ -59,69 +64,74 @@ class Intervals(Record):
         center: (K,) mean mixing weights in training.
         axes: (K, axes) directions, as in `Axes`.
         corrections: (1 + axes, d) coefficients.
-        errors: (d,) standard errors for an average sample.
+        errors: standard errors of the coefficients: (d,) for independent rows, or (1 + axes, d) for groups.
+        degrees: of freedom of those errors.
     """
 
     center: np.ndarray
     axes: np.ndarray
     corrections: np.ndarray
     errors: np.ndarray
+    degrees: float = np.inf
 
     @classmethod
-    def fit(cls, axes: Axes, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Intervals:
-        """Regress the (rows, d) influences of independent rows on their (rows, K) weights, chunk by chunk.
-
-        Each row's influence comes multiplied by its sample weight.
-        """
-        n = 0
-        sums = np.zeros(())
+    def fit(cls, axes: Axes, weights: np.ndarray, influences_of: Influences, sampling: Sampling) -> Intervals:
+        """Regress the influences of n rows on their (n, K) mixing weights, some rows at a time."""
+        n = len(weights)
+        regressors = axes.regressors(weights).astype(np.float32)
+        row_weights = sampling.weights.astype(np.float32)[:, None]
+        blocks = [np.arange(n)] if sampling.blocks is None else sampling.rows_by_block
+        sums = [np.zeros(())] * len(blocks)
         squares = np.zeros(())
-        for weights, influences in chunks:
-            n += len(weights)
-            sums = sums + axes.regressors(weights).astype(np.float32).T @ influences
-            squares = squares + np.einsum("nd,nd->d", influences, influences)
+        for number, block in enumerate(blocks):
+            for rows in np.array_split(block, math.ceil(len(block) / _ROWS_AT_ONCE)):
+                influences = row_weights[rows] * influences_of(rows)
+                sums[number] = sums[number] + regressors[rows].T @ influences
+                squares = squares + np.einsum("nd,nd->d", influences, influences)
         # The regressors are white, so their Gram matrix is n times the identity.
-        degrees_of_freedom = n - len(sums)
-        variances = squares / n / degrees_of_freedom
-        return cls(axes.center, axes.directions, sums / n, np.sqrt(variances))
+        corrections = np.sum(sums, axis=0) / n
+        if sampling.blocks is None:
+            return cls(*axes, corrections, np.sqrt(squares / n / (n - len(corrections))))
+
+        variances = np.zeros_like(corrections)
+        for rows, own in zip(blocks, sums):  # the jackknife
+            gram = (row_weights[rows] * regressors[rows]).T @ regressors[rows]
+            others = n * (1 + _JACKKNIFE_RIDGE) * np.eye(len(gram)) - gram
+            variances += np.linalg.solve(others, own - gram @ corrections) ** 2
+        return cls(*axes, corrections, np.sqrt(variances * (1 - 1 / len(blocks))), len(blocks) - 1.0)
 
     def limits(self, weights: np.ndarray, estimates: np.ndarray, level: float) -> np.ndarray:
         """(2, n, d) lower and upper limits, given the samples' mixing weights and their (n, d) parameters."""
         regressors = Axes(self.center, self.axes).regressors(weights)
         corrected = estimates + regressors @ self.corrections
-        standard_errors = np.outer(np.linalg.norm(regressors, axis=1), self.errors)
-        half_widths = special.ndtri((1 + level) / 2) * standard_errors
+        standard_errors = np.sqrt(regressors**2 @ np.broadcast_to(self.errors**2, self.corrections.shape))
+        half_widths = special.stdtrit(self.degrees, (1 + level) / 2) * standard_errors
         return np.array([corrected - half_widths, corrected + half_widths])
 
 
-def edge_intervals(networks: SampleNetworks, z: np.ndarray, sample_weights: np.ndarray) -> Intervals:
+def edge_intervals(networks: SampleNetworks, z: np.ndarray, sampling: Sampling) -> Intervals:
     """Fit intervals of the edges above the diagonal.
 
     Args:
-        networks: those of n independent rows.
+        networks: those of n rows.
         z: their (n, p) standard scores.
-        sample_weights: (n,) with a mean of one.
+        sampling: their weights and groups.
     """
     pairwise = networks.network_class.pairwise
     pairs = np.triu_indices(z.shape[1], 1)
     sources, targets = pairs
     values = z if pairwise else networks.joint_errors(z)
-    sample_weights = sample_weights.astype(values.dtype)
-    means = np.average(values, axis=0, weights=sample_weights)
-    values = values / np.sqrt(np.average((values - means) ** 2, axis=0, weights=sample_weights))
+    values = values / sampling.deviations(values)
 
-    def chunks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for rows in networks.chunks():
-            mixed = networks.archetypes.mix(networks.weights[rows])
-            edges = (mixed[:, sources, targets] + mixed[:, targets, sources]) / 2
-            # A partial correlation is minus the errors' correlation. But the errors were made with the estimate
-            # itself, which turns the sign of the influence back, so the correction is positive for both kinds.
-            influences = edge_influences(values[rows], edges if pairwise else -edges, pairs)
-            influences *= sample_weights[rows, None]
-            yield networks.weights[rows], influences
+    def influences_of(rows: np.ndarray) -> np.ndarray:
+        mixed = networks.archetypes.mix(networks.weights[rows])
+        edges = (mixed[:, sources, targets] + mixed[:, targets, sources]) / 2
+        # A partial correlation is minus the errors' correlation. But the errors were made with the estimate
+        # itself, which turns the sign of the influence back, so the correction is positive for both kinds.
+        return edge_influences(values[rows], edges if pairwise else -edges, pairs)
 
-    axes = main_axes(networks.weights, embedding_axes(networks.archetypes), sample_weights)
-    return Intervals.fit(axes, chunks())
+    axes = main_axes(networks.weights, embedding_axes(networks.archetypes), sampling.weights)
+    return Intervals.fit(axes, networks.weights, influences_of, sampling)
 
 
 def edge_limits(intervals: Intervals, networks: SampleNetworks, level: float) -> np.ndarray:

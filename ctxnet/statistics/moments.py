@@ -10,7 +10,8 @@ from ctxnet.statistics.basis import MOST_CURVES
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.covariance import fill_gaps, shrunk_covariance
 from ctxnet.statistics.regression import fit_ridge
-from ctxnet.statistics.screening import Features, screen
+from ctxnet.statistics.sampling import Sampling
+from ctxnet.statistics.screening import Features
 
 _FILLING_ROUNDS = 8
 _DEVIATION_ITERATIONS = 4
@@ -55,9 +56,8 @@ def _remove_complete_means(cohort: Cohort, x: np.ndarray, contextual: bool) -> R
     if not contextual:
         means = (cohort.weights @ x / len(x)).astype(np.float32)
         return Residuals(ContextRegression.constant(means), x - means)
-    rows = cohort.independent
-    features = screen(cohort.basis, cohort.context[rows], x[rows], MOST_CURVES, _MEAN_SCREENING_ROUNDS)
-    ridge = fit_ridge(features(cohort.context), x, features.variances, cohort.weights)
+    features = cohort.screen(x[cohort.judged], MOST_CURVES, _MEAN_SCREENING_ROUNDS)
+    ridge = fit_ridge(features(cohort.context), x, features.variances, cohort.sampling)
     return Residuals(ContextRegression(features, ridge.slopes, ridge.intercepts), x - ridge.held_out)
 
 
@@ -72,25 +72,25 @@ def remove_means(cohort: Cohort, x: np.ndarray, contextual: bool, rng: np.random
         if round_number % _ROUNDS_PER_MEAN_FIT == 0:
             residuals = _remove_complete_means(cohort, filled, contextual).values
             means = filled - residuals
-        scales = residuals.std(0)
+        scales = cohort.sampling.deviations(residuals)
         standardized = residuals / scales
-        precision = shrunk_covariance(standardized, cohort.groups).power(-1)
+        precision = shrunk_covariance(cohort.sampling.weighted(standardized), cohort.groups).power(-1)
         fill_gaps(standardized, missing, precision, rng)
         residuals = standardized * scales
         filled = np.where(missing, means + residuals, x)
     return _remove_complete_means(cohort, filled, contextual)
 
 
-def _relative_sizes(residuals: np.ndarray) -> np.ndarray:
+def _relative_sizes(residuals: np.ndarray, sampling: Sampling) -> np.ndarray:
     sizes = np.abs(residuals)
-    sizes /= sizes.mean(0)
+    sizes /= sampling.means(sizes)
     return np.minimum(sizes, _LARGEST_RELATIVE_SIZE, out=sizes)
 
 
 def screen_deviations(cohort: Cohort, residuals: np.ndarray, most_curves: int = 6) -> Features:
-    """The features that the size of the independent rows' residuals depends on."""
-    context = cohort.context[cohort.independent]
-    return screen(cohort.basis, context, _relative_sizes(residuals), most_curves, _DEVIATION_SCREENING_ROUNDS)
+    """The features that the size of the judged rows' residuals depends on."""
+    sizes = _relative_sizes(residuals, cohort.judged_sampling)
+    return cohort.screen(sizes, most_curves, _DEVIATION_SCREENING_ROUNDS)
 
 
 def remove_deviations(cohort: Cohort, residuals: np.ndarray) -> Residuals:
@@ -98,14 +98,14 @@ def remove_deviations(cohort: Cohort, residuals: np.ndarray) -> Residuals:
 
     This is a Gamma regression of absolute residuals, which heavy tails disturb less than squares.
     """
-    features = screen_deviations(cohort, residuals[cohort.independent])
+    features = screen_deviations(cohort, residuals[cohort.judged])
     values = features(cohort.context)
     log_deviations = np.zeros_like(residuals)
     for _ in range(_DEVIATION_ITERATIONS):
-        working = log_deviations + _relative_sizes(residuals * np.exp(-log_deviations)) - 1
-        ridge = fit_ridge(values, working, 2 * features.variances, cohort.weights)
+        working = log_deviations + _relative_sizes(residuals * np.exp(-log_deviations), cohort.sampling) - 1
+        ridge = fit_ridge(values, working, 2 * features.variances, cohort.sampling)
         log_deviations = values @ ridge.slopes
     standardized = residuals * np.exp(ridge.intercepts - ridge.held_out)
-    scales = standardized.std(0)
+    scales = cohort.sampling.deviations(standardized)
     standardized /= scales
     return Residuals(ContextRegression(features, ridge.slopes, np.log(scales)), standardized)

@@ -24,7 +24,7 @@ class Novelty(Record):
 
     @classmethod
     def fit(cls, context: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> Novelty:
-        """Measure the ranges of the `columns` that a model uses, and their covariance in independent `rows`."""
+        """Measure the ranges of the `columns` that a model uses, and their covariance in some `rows`."""
         low, high = context.min(0)[columns], context.max(0)[columns]
         used = context[np.ix_(rows, columns)].astype(float)
         variances, directions = np.linalg.eigh(used.T @ used / len(used))

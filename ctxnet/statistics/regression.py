@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctxnet.statistics.sampling import Sampling
+
 _RELEVANCE_ITERATIONS = 10
 # A feature whose prior allows less than this share of its sampling variance changes nothing.
 _NEGLIGIBLE = 0.02
@@ -17,20 +19,28 @@ _LEAST_DETERMINED = 1e-9
 
 
 class Ridge(NamedTuple):
-    """A fitted ridge regression. `held_out` predicts each training row from all the others."""
+    """A fitted ridge regression. `held_out` predicts each training row from the rows of other groups."""
 
     slopes: np.ndarray
     intercepts: np.ndarray
     held_out: np.ndarray
 
 
-def fit_ridge(features: np.ndarray, targets: np.ndarray, variances: np.ndarray, weights: np.ndarray) -> Ridge:
+def fit_ridge(features: np.ndarray, targets: np.ndarray, variances: np.ndarray, sampling: Sampling) -> Ridge:
     """Regress (n, d) targets on (n, F) features. `variances` are relative to the noise's."""
     design = np.c_[np.ones(len(features), np.float32), features]
-    weighted = design * weights[:, None].astype(np.float32)
+    weighted = design * sampling.counts[:, None]
     prior_precision = np.diag(np.r_[0, 1 / variances])  # the intercept is not shrunk
-    inverse = np.linalg.inv((weighted.T @ design).astype(float) + prior_precision)
-    coefficients = (inverse @ (weighted.T @ targets)).astype(np.float32)
+    precision = weighted.T.astype(float) @ design + prior_precision
+    products = weighted.T @ targets
+    inverse = np.linalg.inv(precision)
+    coefficients = (inverse @ products).astype(np.float32)
+    if sampling.blocks is not None:
+        held_out = np.empty_like(targets, np.float32)
+        for rows in sampling.rows_by_block:
+            smoother = np.linalg.solve(precision - weighted[rows].T.astype(float) @ design[rows], design[rows].T)
+            held_out[rows] = smoother.T @ (products - weighted[rows].T @ targets[rows])
+        return Ridge(coefficients[1:], coefficients[0], held_out)
     leverages = np.einsum("nf,nf->n", design @ inverse.astype(np.float32), weighted)
     # Leaving a row out divides its error by one minus its leverage. In place, since targets may be large.
     held_out = design @ coefficients
@@ -40,22 +50,24 @@ def fit_ridge(features: np.ndarray, targets: np.ndarray, variances: np.ndarray, 
     return Ridge(coefficients[1:], coefficients[0], held_out)
 
 
-def relevances(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def relevances(features: np.ndarray, targets: np.ndarray, sampling: Sampling) -> np.ndarray:
     """The prior variances that maximise the evidence (MacKay's updates); zero for useless features.
 
     Features and targets are centred. All targets share the variances, so each is well estimated even
     where a single target could not tell a weak effect from noise.
     """
-    gram = (features.T @ features).astype(float)
-    products = (features.T @ targets).astype(float)
-    totals = np.einsum("nd,nd->d", targets, targets, dtype=float)
+    counts = sampling.counts
+    weighted = features * counts[:, None]
+    gram = (weighted.T @ features).astype(float)
+    products = (weighted.T @ targets).astype(float)
+    totals = np.einsum("n,nd,nd->d", counts, targets, targets, dtype=float)
     variances = _FIRST_VARIANCE / np.diag(gram)
     for _ in range(_RELEVANCE_ITERATIONS):
         kept = np.flatnonzero(variances)
         inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + np.diag(1 / variances[kept]))
         slopes = inverse @ products[kept]
         unexplained = totals - (slopes * products[kept]).sum(0)
-        noise = np.maximum(unexplained, _LEAST_NOISE_SHARE * totals + _LEAST_NOISE) / len(targets)
+        noise = np.maximum(unexplained, _LEAST_NOISE_SHARE * totals + _LEAST_NOISE) / counts.sum()
         determined = 1 - np.diag(inverse) / variances[kept]
         variances[kept] = (slopes**2 / noise).mean(1) / np.maximum(determined, _LEAST_DETERMINED)
         variances[variances * np.diag(gram) < _NEGLIGIBLE] = 0

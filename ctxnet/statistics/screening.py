@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
-from ctxnet.cohort.statistics.scaling import Scaling, standardize
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.statistics.basis import ALONE, Basis, product_terms
 from ctxnet.statistics.regression import fit_ridge, relevances
+from ctxnet.statistics.sampling import Sampling
 
-MOST_ROWS = 20_000
 _MOST_TARGETS = 5000
 _MOST_PER_ROUND = 300
 _INTERACTING_COLUMNS = 50
@@ -58,17 +57,37 @@ def effective_dimension(targets: np.ndarray) -> float:
     return float(np.clip(squared_trace / trace_of_square, 1, targets.shape[1]))
 
 
-def _score_p_values(basis: Basis, context: np.ndarray, terms: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Each term's p-value in a score test against all (n, d) errors at once, allowing for unequal noise."""
-    squared_norms = np.einsum("nd,nd->n", errors, errors)
-    dimension = effective_dimension(errors)
+def _score_p_values(
+    basis: Basis, context: np.ndarray, terms: np.ndarray, errors: np.ndarray, sampling: Sampling
+) -> np.ndarray:
+    """Each term's p-value in a score test against all (n, d) errors at once, allowing for unequal noise.
+
+    The scores' variance is that of whole groups, so a label on donors is judged by the number of donors.
+    """
+    weights = sampling.weights.astype(errors.dtype)
+    squared_norms = np.einsum("nd,nd->n", errors, errors) * weights**2
+    dimension = effective_dimension(sampling.weighted(errors))
+    if sampling.blocks is not None:
+        totals = np.array([weights[rows] @ errors[rows] for rows in sampling.rows_by_block])
+        dimension = min(dimension, effective_dimension(totals))
+
+    def scores_and_variances(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if sampling.blocks is None:
+            return (values.T * weights) @ errors, squared_norms @ np.square(values, out=values)
+        scores, variances = np.zeros((values.shape[1], errors.shape[1]), errors.dtype), np.zeros(values.shape[1])
+        for rows in sampling.rows_by_block:
+            own = (values[rows].T * weights[rows]) @ errors[rows]
+            scores += own
+            # Centring has taken a block's share of the mean out of its errors.
+            variances += np.einsum("fd,fd->f", own, own) / (1 - weights[rows].sum() / len(weights) + _TINY)
+        return scores, variances
+
     p_values = np.ones(len(terms))
     for start in range(0, len(terms), _TERMS_AT_ONCE):
         values = basis.evaluate(context, terms[start : start + _TERMS_AT_ONCE])
         testable = np.count_nonzero(values, axis=0) >= _FEWEST_ROWS_PER_TERM
-        values -= values.mean(0)
-        scores = values.T @ errors
-        expected = squared_norms @ np.square(values, out=values)
+        values -= sampling.means(values)
+        scores, expected = scores_and_variances(values)
         ratios = np.einsum("fd,fd->f", scores, scores) / np.maximum(expected, _TINY)
         p_values[start : start + len(ratios)] = special.chdtrc(dimension, dimension * ratios * testable)
     return p_values
@@ -80,12 +99,14 @@ def _discoveries(p_values: np.ndarray, rate: float, limit: int) -> np.ndarray:
     return np.argsort(p_values, kind="stable")[: min(n_accepted, limit)]
 
 
-def _interacting_columns(features: Features, context: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _interacting_columns(
+    features: Features, context: np.ndarray, errors: np.ndarray, sampling: Sampling
+) -> np.ndarray:
     """The most relevant columns, then those that the errors' size depends on, as in a pure product."""
     mains = features.basis.main_terms(1)
-    sizes = standardize(np.linalg.norm(errors, axis=1, keepdims=True))
+    sizes = sampling.standardize(np.linalg.norm(errors, axis=1, keepdims=True))
     priority = np.full(context.shape[1], -np.inf)
-    np.maximum.at(priority, mains[:, 0], -_score_p_values(features.basis, context, mains, sizes))
+    np.maximum.at(priority, mains[:, 0], -_score_p_values(features.basis, context, mains, sizes, sampling))
     alone = features.terms[:, 2] == ALONE
     np.maximum.at(priority, features.terms[alone, 0], features.variances[alone])
     best = np.argsort(-priority, kind="stable")[:_INTERACTING_COLUMNS]
@@ -93,31 +114,36 @@ def _interacting_columns(features: Features, context: np.ndarray, errors: np.nda
 
 
 def screen(
-    basis: Basis, context: np.ndarray, targets: np.ndarray, most_curves: int, rounds: int, likely: ArrayLike = ()
+    basis: Basis,
+    context: np.ndarray,
+    targets: np.ndarray,
+    sampling: Sampling,
+    most_curves: int,
+    rounds: int,
+    likely: ArrayLike = (),
 ) -> Features:
     """Grow a set of terms that explain (n, d) targets: lines first, then curves and products.
 
     Each round adds the terms that correlate with what is still unexplained, and drops those that the
-    others make redundant. Rows must be independent; `MOST_ROWS` of them are plenty. Columns that are
-    `likely`, having mattered to something else, face a laxer test.
+    others make redundant. Columns that are `likely`, having mattered to something else, face a laxer test.
     """
     step = math.ceil(targets.shape[1] / _MOST_TARGETS)
-    targets = standardize(targets[:, ::step])
+    targets = sampling.standardize(targets[:, ::step])
     nothing = np.empty(0, np.float32)
     features = Features(basis, np.empty((0, 3), int), nothing, nothing, nothing)
     errors = targets
     lines = basis.main_terms(0)
     favoured = np.isin(lines[:, 0], likely)
-    limit = min(_MOST_PER_ROUND, len(context) // _ROWS_PER_NEW_TERM)
+    limit = min(_MOST_PER_ROUND, round(sampling.counts.sum()) // _ROWS_PER_NEW_TERM)
     for round_number in range(rounds):
         families = [(lines[favoured], _LIKELY_RATE), (lines[~favoured], _RATE)]
         if round_number > 0:
             mains = basis.main_terms(most_curves)
             curves = mains[mains[:, 1] > 0]
-            products = product_terms(_interacting_columns(features, context, errors))
+            products = product_terms(_interacting_columns(features, context, errors, sampling))
             families += [(curves, _RATE), (products, _RATE)]
         found = [
-            terms[_discoveries(_score_p_values(basis, context, terms, errors), rate, limit)]
+            terms[_discoveries(_score_p_values(basis, context, terms, errors, sampling), rate, limit)]
             for terms, rate in families
         ]
         terms = np.unique(np.concatenate([features.terms, *found]), axis=0)
@@ -126,14 +152,14 @@ def screen(
                 break
             continue
         values = basis.evaluate(context, terms)
-        scaling = Scaling.of(values)
+        scaling = sampling.scaling(values)
         standardized = scaling(values)
-        variances = relevances(standardized, targets)
+        variances = relevances(standardized, targets, sampling)
         kept = variances > 0
         centers = scaling.means[kept].astype(np.float32)
         scales = scaling.scales[kept].astype(np.float32)
         features = Features(basis, terms[kept], centers, scales, variances[kept])
         if round_number < rounds - 1:
-            ridge = fit_ridge(standardized[:, kept], targets, features.variances, np.ones(len(context)))
-            errors = standardize(targets - ridge.held_out)
+            ridge = fit_ridge(standardized[:, kept], targets, features.variances, sampling)
+            errors = sampling.standardize(targets - ridge.held_out)
     return features

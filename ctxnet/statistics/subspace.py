@@ -28,12 +28,13 @@ def leading_subspace(
     If the components' covariance moves while genes given components stay as they are, the genes'
     covariance and precision both move by a term of that rank.
     """
+    sampling = cohort.sampling
     log_deviations, z = remove_deviations(cohort, residuals)
-    if not is_covariance and not rescaling_helps(residuals, z, cohort.groups):
-        deviations = residuals.std(0)
+    if not is_covariance and not rescaling_helps(residuals, z, sampling):
+        deviations = sampling.deviations(residuals)
         log_deviations = ContextRegression.constant(np.log(deviations))
         z = residuals / deviations
-    spectrum = shrunk_covariance(z, cohort.groups)
+    spectrum = shrunk_covariance(sampling.weighted(z), cohort.groups)
     exponent = 1 if is_covariance else -1
     shared = spectrum.power(exponent)
     roots = np.sqrt(np.diag(shared))
@@ -43,6 +44,6 @@ def leading_subspace(
     directions = spectrum.directions[:, -rank:]
     loadings = directions * variances ** (exponent / 2) / roots[:, None]
     components = z @ directions
-    components /= components.std(0)  # more than `variances`, since these rows chose the directions
+    components /= sampling.deviations(components)  # more than `variances`, since these rows chose the directions
     log_deviations = replace(log_deviations, intercepts=log_deviations.intercepts + exponent * np.log(roots))
     return Subspace(shared, loadings, is_covariance), components, log_deviations

@@ -9,6 +9,7 @@ from ctxnet.cohort.statistics.scaling import Scaling, renumber
 from ctxnet.statistics.basis import ALONE, MOST_CURVES, Basis, product_terms
 from ctxnet.statistics.covariance import fill_gaps, shrunk_covariance
 from ctxnet.statistics.regression import fit_ridge, relevances
+from ctxnet.statistics.sampling import Sampling
 
 
 @pytest.fixture
@@ -16,17 +17,20 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_ridge_predicts_each_row_as_a_fit_without_it_would(rng):
+@pytest.mark.parametrize("n_groups", [25, 6])
+def test_ridge_predicts_each_row_as_a_fit_without_its_group_would(rng, n_groups):
     features = rng.normal(size=(25, 3))
     targets = 3 + features @ rng.normal(size=(3, 2)) + rng.normal(size=(25, 2))
     variances = np.array([0.01, 0.3, 10])
     weights = rng.uniform(0.2, 2, 25)
-    ridge = fit_ridge(features, targets, variances, weights)
+    groups = np.arange(25) % n_groups
+    ridge = fit_ridge(features, targets, variances, Sampling(weights / weights.mean(), groups))
+    weights *= weights.sum() / (weights @ weights)  # the rows are worth Kish's effective number
     scaled = features * np.sqrt(variances)  # on which every prior variance is one
     whole = Ridge(1).fit(scaled, targets, weights)
     np.testing.assert_allclose(features @ ridge.slopes + ridge.intercepts, whole.predict(scaled), atol=1e-4)
     for row in range(25):
-        others = np.arange(25) != row
+        others = groups != groups[row]
         without = Ridge(1).fit(scaled[others], targets[others], weights[others])
         np.testing.assert_allclose(ridge.held_out[row], without.predict(scaled[[row]])[0], atol=1e-4)
 
@@ -44,9 +48,9 @@ def test_relevances_maximise_the_evidence(rng):
         return np.sum(n * np.log(noise) + np.linalg.slogdet(covariance)[1])
 
     best = np.exp(optimize.minimize(deviance, np.zeros(2)).x)
-    np.testing.assert_allclose(relevances(features, targets), best, rtol=1e-3)
+    np.testing.assert_allclose(relevances(features, targets, Sampling(np.ones(n), np.arange(n))), best, rtol=1e-3)
     useless = np.linalg.qr(np.c_[np.ones(n), features, targets, rng.normal(size=n)])[0][:, -1]
-    assert relevances(np.c_[features, useless], targets)[-1] == 0
+    assert relevances(np.c_[features, useless], targets, Sampling(np.ones(n), np.arange(n)))[-1] == 0
 
 
 @pytest.mark.parametrize("copies", [1, 3], ids=["independent rows", "groups"])

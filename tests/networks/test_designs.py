@@ -1,128 +1,161 @@
-"""`sample_weight` and `groups`, through the estimators."""
+"""Paired samples, cells of a few donors, weights, copies, partial priors and offsets."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import stats
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+from sklearn.linear_model import LinearRegression
 
 import ctxnet
-from ctxnet import core
-from ctxnet.fitting import ensemble
-from ctxnet.fitting.resampling import padded_splits
-
-N = 600
-MEANS = core.Loss(lambda parameters, x: (x - parameters["means"]) ** 2, mixed={"means": ("p",)})
-ESTIMATORS = {
-    "networks": lambda: ctxnet.ContextualizedCorrelationNetworks(random_state=0),
-    "baseline": lambda: ctxnet.PopulationNetworks(network="correlation"),
-    "composed": lambda: ctxnet.ContextualizedModel(MEANS, random_state=0),
-}
+from ctxnet.estimators.inputs import prior_matrix, training_data
+from ctxnet.fitting.networks import pooled_network
+from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.intervals import Intervals, main_axes
+from ctxnet.statistics.repeats import with_copies_joined
+from ctxnet.statistics.sampling import Sampling
 
 
-def draw(correlations, seed=0):
-    """A context of pure noise, and two standard genes with these (n,) correlations."""
-    context, first, noise = np.random.default_rng(seed).normal(size=(3, len(correlations)))
-    return context[:, None], np.c_[first, correlations * first + np.sqrt(1 - correlations**2) * noise]
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
-def predict(model, C):
-    """(n,) the first gene's mean under the composed model, and otherwise the genes' correlation."""
-    if isinstance(model, ctxnet.ContextualizedModel):
-        return model.predict_parameters(C)["means"][:, 0]
-    return model.predict_correlation(C)[:, 0, 1]
+def with_edge(edges, p, rng):
+    """Independent genes, but for each row's correlation between the first two."""
+    X = rng.normal(size=(len(edges), p))
+    X[:, 1] = edges * X[:, 0] + np.sqrt(1 - edges**2) * X[:, 1]
+    return X
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_a_weight_of_zero_equals_a_dropped_row(name):
-    C, X = draw(np.full(N + 100, 0.5))
-    kept = np.arange(N + 100) % 7 > 0
-    X[~kept] *= [50, -50]
-    weighted = ESTIMATORS[name]().fit(C, X, sample_weight=3.0 * kept)
-    dropped = ESTIMATORS[name]().fit(C[kept], X[kept])
-    np.testing.assert_allclose(predict(weighted, C), predict(dropped, C), atol=1e-5)
+def test_an_edge_that_differs_within_patients_is_found_with_its_interval(rng):
+    tumour = np.arange(800) % 2
+    C, X = pd.DataFrame({"tumour": tumour, "age": rng.normal(size=800)}), with_edge(1.6 * tumour - 0.8, 6, rng)
+    model = ctxnet.ContextualizedMarkovNetworks(random_state=0).fit(C, X, groups=np.arange(800) // 2)
+    assert model.predict_partial_correlations(C[:2])[:, 0, 1] == pytest.approx([-0.8, 0.8], abs=0.1)
+    lower, upper = np.asarray(model.predict_intervals(C[:2], 0.999))[:, :, 0, 1]
+    assert (lower < [-0.8, 0.8]).all() and (upper > [-0.8, 0.8]).all() and (upper - lower < 0.3).all()
 
 
-def test_integer_weights_equal_repeated_rows_in_a_baseline():
+def test_visits_that_move_only_means_rewire_nothing(rng):
+    visit = np.arange(1200) % 3
+    X = rng.normal(size=(1200, 6)) + 2 * rng.normal(size=(3, 6))[visit]
+    C = pd.DataFrame({"visit": visit.astype(str)})
+    assert ctxnet.rewiring_test(C, X, groups=np.arange(1200) // 3, random_state=0).p_value > 1e-3
+
+
+def screened(context, targets, weights, groups):
+    cohort = Cohort(context.astype(np.float32), weights / weights.mean(), groups)
+    return cohort.screen(targets.astype(np.float32), most_curves=0, rounds=1).columns.tolist()
+
+
+def test_a_label_on_donors_is_judged_by_the_number_of_donors():
+    donor = np.arange(1600) // 200
+    context = np.c_[donor % 2, np.arange(1600) % 2] * 2.0 - 1
+    by_donor, by_cell = [], []
+    for rng in np.random.default_rng(0).spawn(40):
+        targets = rng.normal(size=(8, 30))[donor] + 0.3 * context[:, 1:] + rng.normal(size=(1600, 30))
+        by_donor.append(screened(context, targets, np.ones(1600), donor))
+        by_cell.append(screened(context, targets, np.ones(1600), np.arange(1600)))
+    assert all(0 in found for found in by_cell), "donors differ, so cells that pass for independent find any label"
+    assert np.mean([0 in found for found in by_donor]) < 0.2
+    assert all(1 in found for found in by_donor), "what varies within donors is still found"
+
+
+def test_screening_and_the_pooled_network_follow_the_weights(rng):
+    is_heavy = np.arange(2000) % 2
+    weights, groups = np.where(is_heavy, 1, 0.002), np.arange(2000)
+    context = rng.normal(size=(2000, 2))
+    targets = context[groups, is_heavy, None] + rng.normal(size=(2000, 10))
+    assert screened(context, targets, np.ones(2000), groups) == [0, 1]
+    assert screened(context, targets, weights, groups) == [1]
+
+    x = with_edge(1.6 * is_heavy - 0.8, 3, rng)
+    network, _ = pooled_network(x, Sampling(weights / weights.mean(), groups), pairwise=True)
+    assert network[0, 1] == pytest.approx(np.corrcoef(x[1::2].T)[0, 1], abs=0.05)
+
+
+def test_a_tiny_weight_is_a_dropped_row_unless_such_rows_are_many(rng):
+    C, X = rng.normal(size=(3000, 2)), rng.normal(size=(3000, 3))
+    kept = np.arange(3000) < 1000
+    tiny, dropped = training_data(C, X, kept + 1e-6), training_data(C[kept], X[kept])
+    np.testing.assert_array_equal(tiny.x, dropped.x)
+    np.testing.assert_array_equal(tiny.cohort.context, dropped.cohort.context)
+    assert len(training_data(C, X, (np.arange(3000) < 10) + 1e-4).x) == 3000
+
+
+@pytest.mark.parametrize("n_donors", [8, 200])
+def test_intervals_cover_the_mean_of_donors_that_differ(n_donors):
+    donor = np.arange(1600) % n_donors
+    weights = np.eye(2)[donor % 2]
+    sampling = Sampling(np.ones(1600), donor)
     rng = np.random.default_rng(0)
-    C = rng.integers(2, size=(200, 1))
-    X = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 3)) + C
-    counts = rng.integers(1, 5, 200)
-    rows = np.arange(200).repeat(counts)
-    weighted = ctxnet.CohortNetworks().fit(C, X, sample_weight=counts)
-    repeated = ctxnet.CohortNetworks().fit(C[rows], X[rows])
-    for cohort in (0, 1):
-        members = C[:, 0] == cohort
-        expected = np.cov(X[members].T, fweights=counts[members], ddof=0)
-        for model in (weighted, repeated):
-            np.testing.assert_allclose(np.linalg.inv(model.predict_precisions([[cohort]])[0]), expected, atol=1e-3)
+    influences = (rng.normal(size=(n_donors, 2000))[donor] + rng.normal(size=(1600, 2000))).astype(np.float32)
+    intervals = Intervals.fit(
+        main_axes(weights, np.eye(2), sampling.weights), weights, influences.__getitem__, sampling
+    )
+    lower, upper = intervals.limits(np.eye(2), np.zeros((2, 2000)), 0.9)
+    # The jackknife errs on the safe side with few donors.
+    assert 0.88 < np.mean((lower < 0) & (upper > 0)) < 0.95
 
 
-@pytest.mark.parametrize("name", ["networks", "baseline"])
-def test_weights_move_an_edge_toward_the_weighted_subpopulation(name):
-    favoured = np.arange(N) % 2 == 0
-    C, X = draw(np.where(favoured, 0.7, -0.7))
-    weights = np.where(favoured, 9.0, 1.0)
-    covariance = np.cov(X.T, aweights=weights)
-    expected = covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])  # near 0.56; unweighted, zero
-    model = ESTIMATORS[name]().fit(C, X, sample_weight=weights)
-    # The default shrinks toward a pooled network, by up to a few standard errors of 0.04.
-    assert predict(model, C).mean() == pytest.approx(expected, abs=0.12 if name == "networks" else 1e-4)
+@given(st.integers(0, 2**32))
+def test_copies_share_a_group_and_nothing_else_does(seed):
+    rng = np.random.default_rng(seed)
+    originals = rng.integers(30, size=60)
+    values = rng.normal(size=(30, 6))
+    values[rng.integers(30), 0] = np.nan
+    joined = with_copies_joined(np.arange(60), values[originals])
+    np.testing.assert_array_equal(joined[:, None] == joined, originals[:, None] == originals)
+    assert len(set(with_copies_joined(np.arange(60), rng.integers(2, size=(60, 3))))) == 60
 
 
-def test_a_composed_model_finds_the_weighted_mean():
-    favoured = np.arange(N) % 2 == 0
-    C, X = draw(np.zeros(N))
-    X[:, 0] += np.where(favoured, 1, -1)
-    weights = np.where(favoured, 9.0, 1.0)
-    model = ESTIMATORS["composed"]().fit(C, X, sample_weight=weights)
-    # Within a standard error of the exact minimum, which is near 0.8.
-    assert predict(model, C).mean() == pytest.approx(np.average(X[:, 0], weights=weights), abs=0.06)
+def test_copies_join_the_groups_that_hold_them(rng):
+    values = rng.normal(size=(40, 6))
+    values[2] = values[1]
+    joined = with_copies_joined(np.arange(40) // 2, values)
+    assert len(set(joined[:4])) == 1 and len(set(joined)) == 19
 
 
-def test_copies_of_a_row_do_not_narrow_the_intervals():
-    groups = np.arange(N // 4).repeat(4)
-    C, X = draw(np.full(N // 4, 0.5))
-    model = ESTIMATORS["networks"]().fit(C[groups], X[groups], groups=groups)
-    lower, upper = (limits[:, 0, 1] for limits in model.predict_intervals(C))
-    expected = stats.norm.ppf(0.975) * (1 - np.corrcoef(X.T)[0, 1] ** 2) / np.sqrt(N // 4)
-    # 150 rows fix the width to 12%, and counting the copies would halve it. Any axis of rewiring widens it.
-    assert 0.65 < (upper - lower).min() / 2 / expected < 1.4
+def test_copied_rows_are_no_evidence_of_rewiring(rng):
+    C, X = np.tile(rng.normal(size=(200, 3)), (2, 1)), np.tile(rng.normal(size=(200, 20)), (2, 1))
+    assert ctxnet.rewiring_test(C, X, random_state=0).p_value > 1e-3
 
 
-def test_copies_of_a_row_are_not_taken_for_rewiring():
-    groups = np.arange(150).repeat(4)
-    grouped = []
-    ungrouped = []
-    for seed in range(20):
-        rng = np.random.default_rng(seed)
-        C = rng.normal(size=(150, 1))[groups]
-        X = rng.normal(size=(150, 6))[groups]
-        grouped.append(ctxnet.rewiring_test(C, X, groups=groups, random_state=0).p_value < 0.05)
-        ungrouped.append(ctxnet.rewiring_test(C, X, random_state=0).p_value < 0.05)
-    assert sum(grouped) <= stats.binom.isf(1e-3, 20, 0.05) < sum(ungrouped)
+def test_a_prior_network_may_lack_genes_and_have_others():
+    names = ["other", "c", "a"]
+    prior = pd.DataFrame([[0, 0.1, 0.2], [0.1, 0, 0.3], [0.2, 0.3, 0]], names, names)
+    genes = pd.Index(["a", "b", "c"])
+    np.testing.assert_allclose(
+        prior_matrix(prior[names[::-1]], genes), [[0, 0, 0.3], [0, 0, 0], [0.3, 0, 0]], 1e-6
+    )
+    with pytest.raises(ValueError, match="under two of the genes"):
+        prior_matrix(prior, genes.str.upper())
+    with pytest.raises(ValueError, match="both axes"):
+        prior_matrix(prior[:2], genes)
 
 
-class Interrupted(Exception):
-    """Ends a fit once its rows are chosen."""
+@pytest.mark.parametrize("has_population_effect", [False, True])
+def test_an_offset_leaks_no_labels_and_counts_as_far_as_it_predicts(has_population_effect, rng):
+    C, X = rng.uniform(-1, 1, (1500, 3)), rng.normal(size=(1500, 4))
+    y = 2 * C[:, 0] * X[:, 0] + 0.3 * rng.normal(size=1500) + 3 * has_population_effect * np.abs(X[:, 1])
+    model = ctxnet.ContextualizedRegressor(offset=ExtraTreesRegressor(30, random_state=0), random_state=0)
+    assert model.fit(C[:1000], X[:1000], y[:1000]).score(C[1000:], X[1000:], y[1000:]) > 0.85
+    assert model.fitted_.offset_shares == pytest.approx([float(has_population_effect)], abs=0.3)
 
 
-@pytest.mark.parametrize("name", ["networks", "composed"])
-def test_no_group_straddles_a_split_or_a_resample(name, monkeypatch):
-    folds = []
+def test_an_offset_sees_no_row_without_weight(rng):
+    C, X = rng.uniform(-1, 1, (1000, 3)), rng.normal(size=(1000, 4))
+    counts = np.arange(1000) % 2
+    y = np.where(counts, X[:, 0], -5 * X[:, 0]) + 0.1 * rng.normal(size=1000)
+    model = ctxnet.ContextualizedRegressor(offset=LinearRegression(), random_state=0)
+    assert model.fit(C, X, y, sample_weight=counts).fitted_.offsets[0].coef_[0] > 0
 
-    def record(given, weights):
-        folds.extend(given)
-        if len(given) > 3:  # the three members' and the search's, after any pooled fit
-            raise Interrupted
-        return padded_splits(given, weights)
 
-    monkeypatch.setattr(ensemble, "padded_splits", record)
-    groups = np.random.default_rng(0).integers(100, size=N)
-    C, X = draw(np.zeros(N))
-    X += C  # so that there is something to search for
-    with pytest.raises(Interrupted):
-        ESTIMATORS[name]().set_params(n_bootstraps=3, patience=2).fit(C, X, groups=groups)
-    for train, held_out in folds:
-        assert len(held_out) and not set(groups[train]) & set(groups[held_out])
-        for rows in (train, held_out):
-            copies = np.bincount(rows, minlength=N)
-            assert all(np.ptp(copies[groups == group]) == 0 for group in set(groups))
+def test_an_offset_classifier_leaks_no_labels_and_bears_a_class_of_one(rng):
+    C, X = rng.uniform(-1, 1, (1500, 1)), rng.normal(size=(1500, 2))
+    y = 1 * (C[:, 0] * X[:, 0] > 0)
+    y[0] = 2
+    model = ctxnet.ContextualizedClassifier(offset=ExtraTreesClassifier(30, random_state=0), random_state=0)
+    assert model.fit(C[:1000], X[:1000], y[:1000]).score(C[1000:], X[1000:], y[1000:]) > 0.85

@@ -8,6 +8,7 @@ from ctxnet import ContextualizedCorrelationNetworks, ContextualizedModel, core,
 from ctxnet.statistics.archetypes import DenseArchetypes
 from ctxnet.statistics.intervals import edge_intervals, edge_limits
 from ctxnet.statistics.sample_networks import SampleNetworks
+from ctxnet.statistics.sampling import Sampling
 
 
 @pytest.mark.parametrize("kind", ["partial", "marginal"])
@@ -34,7 +35,9 @@ def test_intervals_have_the_standard_error_of_a_correlation(network_class, edges
     z = np.vstack([rng.multivariate_normal(np.zeros(2), covariance, n) for covariance in covariances])
     weights = np.eye(len(edges)).repeat(n, axis=0)
     networks = SampleNetworks(network_class, DenseArchetypes(truth), weights, np.zeros_like(z), np.ones_like(z))
-    lower, upper = edge_limits(edge_intervals(networks, z, np.ones(len(z))), networks[::n], level=0.9)[..., 0, 1]
+    lower, upper = edge_limits(
+        edge_intervals(networks, z, Sampling(np.ones(len(z)), np.arange(len(z)))), networks[::n], level=0.9
+    )[..., 0, 1]
     standard_errors = (1 - np.square(edges)) / np.sqrt(n)
     # A product of Gaussians has a kurtosis of 9, so the estimated standard error is itself off by about 1.5%.
     np.testing.assert_allclose((upper - lower) / 2, stats.norm.ppf(0.95) * standard_errors, rtol=0.07)

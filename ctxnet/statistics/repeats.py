@@ -1,0 +1,37 @@
+"""Rows that are copies of each other, and so no further evidence."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+_CHANCE = 0.01  # that a row has its like in the cohort, below which that is taken for a copy
+_COLUMNS_JUDGED = 200
+
+
+def _surprise(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Minus the log of the chance that independent columns give each of these rows of a (n, p) table."""
+    total = np.zeros(len(rows))
+    for column in distinct.T:
+        codes = pd.factorize(column, use_na_sentinel=False)[0]
+        total -= np.log(np.bincount(codes)[codes[rows]] / len(codes))
+    return total
+
+
+def with_copies_joined(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(n,) group numbers, in which rows of the same (n, p) values share a group.
+
+    Rows of a few discrete values also coincide by chance, and those stay apart.
+    """
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    multipliers = np.random.default_rng(0).integers(2**64, size=bits.shape[1], dtype=np.uint64)
+    hashes = np.einsum("np,p->n", bits, multipliers)
+    _, firsts, kinds, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+    repeated = np.flatnonzero(counts > 1)
+    if not len(repeated):
+        return groups
+    is_copied = _surprise(values[firsts, :_COLUMNS_JUDGED], repeated) > np.log(len(firsts) / _CHANCE)
+    copies = np.isin(kinds, repeated[is_copied])
+    pairs = groups[copies], groups[firsts[kinds[copies]]]
+    links = sparse.coo_array((np.ones(copies.sum()), pairs), shape=(groups.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][groups]
