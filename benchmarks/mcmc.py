@@ -136,33 +136,6 @@ def colon() -> None:
         print(f"One VB fit of the R package: {peer['seconds']:.0f} s")
 
 
-def against_vb() -> None:
-    draws = {
-        "weak_signal_cohort(0.8)": lambda seed: simulated.weak_signal_cohort(0.8, seed),
-        "correlated_cohort(3)": lambda seed: simulated.correlated_cohort(3, seed),
-    }
-    rows = []
-    for name, draw in draws.items():
-        for seed in range(2):
-            data, truth = draw(seed)
-            for method in ("vb", "gibbs"):
-                seconds, model = timed(Nebula(10, method=method, n_chains=2, random_state=seed).fit, data)
-                right = pd.crosstab(model.labels_, truth).idxmax(axis=1).to_numpy()[model.labels_] == truth
-                row = {
-                    "cohort": name,
-                    "method": method,
-                    "seconds": seconds,
-                    "ARI": adjusted_rand_score(truth, model.labels_),
-                }
-                rows.append(row | {"right": right.mean(), "claimed": model.responsibilities_.max(1).mean()})
-    table = (
-        pd.DataFrame(rows)
-        .groupby(["cohort", "method"])
-        .agg({"seconds": "min", "ARI": "mean", "right": "mean", "claimed": "mean"})
-    )
-    show("Default fits, two chains, two seeds; the shares of samples rightly placed, and as claimed:", table)
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(__doc__, sweeps, generic, real_cohorts, colon, against_vb)
+    run_parts(__doc__, sweeps, generic, real_cohorts, colon)
