@@ -38,6 +38,19 @@ class Nodes(NamedTuple):
     outcomes: dict[str, np.ndarray]
 
 
+class SearchedLevel(NamedTuple):
+    """VB's (n,) labels at the level that chains are given, and the least size of a cluster."""
+
+    labels: np.ndarray
+    min_size: int
+
+    def upheld(self, labels: np.ndarray) -> np.ndarray:
+        """A point partition, unless it has too few clusters of that size. Then VB's stands."""
+        sizes = np.bincount(self.labels)
+        large_enough = np.bincount(labels) >= min(self.min_size, sizes.min())
+        return labels if large_enough.sum() >= len(sizes) else self.labels
+
+
 class Posterior(NamedTuple):
     """What is kept of the chains.
 
@@ -122,7 +135,7 @@ class Sampler:
         )
         return chains, kept
 
-    def sample(self, chains: AnyChain, n: int) -> Posterior:
+    def sample(self, chains: AnyChain, n: int, level: SearchedLevel | None) -> Posterior:
         """Draw, pick the point partition of the first n rows, and go on a little to describe its clusters.
 
         Describing them only once they are known spares keeping features x clusters for every draw.
@@ -132,6 +145,7 @@ class Sampler:
         chains, draws = self._draw(chains, np.zeros(n_rows, np.int32))
         draws["assignments"] = draws["assignments"][..., :n]
         labels = summaries.point_partition(np.reshape(draws["assignments"], (-1, n)))
+        labels = labels if level is None else level.upheld(labels)
         reference = np.pad(labels, (0, n_rows - n), constant_values=-1).astype(np.int32)
         selections = []
         snapshots = []
@@ -170,6 +184,7 @@ def sample_posterior(
     rng: np.random.Generator,
     execution: Execution,
     nodes: Nodes | None,
+    level: SearchedLevel | None,
 ) -> Posterior:
     """Run chains from draws of a compacted VB fit, or from random partitions of the (n, d) `points`."""
     padded = jnp.asarray(pad_rows(points.astype(settings.dtype), len(fitted.responsibilities)))
@@ -192,4 +207,4 @@ def sample_posterior(
         ]
         step = Partial(partial(_with_nodes, kernel), arguments=arguments)
     sampler = Sampler(target, step, settings.n_warmup, settings.n_draws, settings.thin, execution)
-    return sampler.sample(stack(chains), problem.n)
+    return sampler.sample(stack(chains), problem.n, level)

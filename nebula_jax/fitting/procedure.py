@@ -11,7 +11,7 @@ from scipy import special
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.execution import Execution
 from ctxnet.cohort.tables import SampleOrder
-from nebula_jax.fitting.chains import Nodes, sample_posterior
+from nebula_jax.fitting.chains import Nodes, SearchedLevel, sample_posterior
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.fitting.embedding import Embedding
 from nebula_jax.fitting.levels import Ladder
@@ -151,8 +151,11 @@ def finish(job: Job, starts: Starts, nodes: Nodes | None = None) -> FittedCluste
     if settings.method == "vb":
         return fitted
     assert starts.embedding is not None
+    level = None
+    if starts.ladder is not None and nodes is None:  # VB's partition knows nothing of any nodes
+        level = SearchedLevel(fitted.labels, starts.ladder.search.min_size)
     posterior = sample_posterior(
-        problem, starts.embedding.points, fitted.variational.state, settings, rng, execution, nodes
+        problem, starts.embedding.points, fitted.variational.state, settings, rng, execution, nodes, level
     )
     return summarizer.sampled(fitted, problem, posterior, _resampled_levels(starts.ladder, settings))
 

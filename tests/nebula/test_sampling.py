@@ -69,6 +69,16 @@ def test_dispersed_chains_that_disagree_say_so(cohort):
     assert not model.converged_
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_chains_that_find_no_clusters_keep_the_level_and_doubt_it():
+    noise = np.random.default_rng(0).normal(size=(150, 60))
+    model = Nebula(n_clusters=3, method="gibbs", n_chains=2, n_warmup=100, n_draws=100, random_state=0).fit(noise)
+    assert draws.point_partition(np.concatenate(model.assignments_)).max() < 2
+    assert model.n_clusters_ == 3
+    assert model.responsibilities_.max(1).mean() < 0.6
+
+
 def test_summaries_ignore_label_switching():
     rng = np.random.default_rng(0)
     truth = np.repeat([0, 1, 2], [20, 12, 8])
