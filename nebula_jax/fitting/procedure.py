@@ -129,6 +129,8 @@ def _resampled_levels(ladder: Ladder | None, settings: Settings) -> list[int] | 
     """The level that each subsample prefers, unless the user gave one or there is none coarser."""
     if ladder is None or settings.n_clusters or (chosen := level_of(ladder, settings)) <= 2:
         return None
+    if 2 * len(ladder.resamples.rows) < len(ladder.embedding.points):
+        return None  # far fewer samples support fewer clusters, which says nothing against these
     return ladder.resamples.levels(min(chosen + _LEVELS_BEYOND, len(ladder.rungs)), settings.concentration)
 
 
