@@ -47,7 +47,7 @@ class SearchedLevel(NamedTuple):
     def upheld(self, labels: np.ndarray) -> np.ndarray:
         """A point partition, unless it has too few clusters of that size. Then VB's stands."""
         sizes = np.bincount(self.labels)
-        large_enough = np.bincount(labels) >= min(self.min_size, sizes.min())
+        large_enough = np.bincount(labels) >= min(self.min_size, int(sizes.min()))
         return labels if large_enough.sum() >= len(sizes) else self.labels
 
 
