@@ -15,10 +15,19 @@ from ctxnet.cohort.statistics.splits import hold_out
 from ctxnet.cohort.tables import TableLike
 from ctxnet.estimators.inputs import training_data
 from ctxnet.fitting.data import TrainingData
-from ctxnet.statistics.rewiring import PRODUCTS, Functions, column_p_values, context_functions, edge_p_values, half
+from ctxnet.statistics.rewiring import (
+    PRODUCTS,
+    Functions,
+    Rows,
+    column_p_values,
+    context_functions,
+    edge_p_values,
+    half,
+)
 
 _MOST_EDGES = 20_000
-FEWEST_GROUPS = 40
+FEWEST_ROWS = 40
+FEWEST_GROUPS = 6  # three in each half leave a degree of freedom
 _DRIVER_RATE = 0.01
 
 
@@ -62,9 +71,10 @@ def rewiring_test(
     C: TableLike,
     X: TableLike,
     *,
-    kind: str = "partial",
+    kind: str | None = None,
     adjust_for: Hashable | Sequence[Hashable] | None = None,
     groups: ArrayLike | None = None,
+    size_factors: ArrayLike | None = None,
     random_state: Seed = None,
 ) -> RewiringResult:
     """Test the null that the correlation matrix of X given C is constant.
@@ -74,10 +84,12 @@ def rewiring_test(
     Args:
         C: (n, m) contexts.
         X: (n, p) expression of at most 200 genes, matched by sample name.
-        kind: "partial" (the default) or "marginal": what the edges are. The overall null is the same.
+        kind: "partial" or "marginal": what the edges are. The overall null is the same. By default partial, but
+            counts have only marginal ones.
         adjust_for: columns of C, such as tissue or batch, on which correlations may depend under the null.
         groups: (n,) labels shared by samples that are not independent, such as one patient's. There must be
-            at least 40. By default each sample is its own group.
+            at least 6, and 40 samples. By default each sample is its own group.
+        size_factors: (n,) depths. With them X is raw counts, and the test is of the expression behind those.
         random_state: a seed. The cohort is halved at random, so p-values vary a little with it.
 
     Returns:
@@ -90,14 +102,18 @@ def rewiring_test(
         >>> bool(result.p_value < 0.001), result.edges.columns.tolist()
         (True, ['source', 'target', 'p_value', 'q_value'])
     """
-    check_choice("kind", kind, ["partial", "marginal"])
-    data = training_data(C, X, groups=groups)
+    kinds = ["partial", "marginal"] if size_factors is None else ["marginal"]
+    kind = kinds[0] if kind is None else kind
+    check_choice("kind", kind, kinds)
+    data = training_data(C, X, groups=groups, size_factors=size_factors, rescale=True)
     rng = random_generator(random_state)
     n, p = data.x.shape
     cohort = data.cohort
     n_groups = cohort.groups.max() + 1
-    if n_groups < FEWEST_GROUPS:
-        raise InputError(f"The test needs at least {FEWEST_GROUPS} independent samples; got {n_groups}.")
+    if n < FEWEST_ROWS or n_groups < FEWEST_GROUPS:
+        raise InputError(
+            f"The test needs at least {FEWEST_ROWS} samples, in {FEWEST_GROUPS} independent groups; got {n} in {n_groups}."
+        )
     n_edges = p * (p - 1) // 2
     if n_edges > _MOST_EDGES:
         raise InputError(f"The test takes at most 200 genes; got {p:,}. Pick some, or reduce them with Metagenes.")
@@ -106,7 +122,8 @@ def rewiring_test(
     functions = _functions(data, adjust_for)
     ((second_rows, first_rows),) = hold_out(cohort.groups, 0.5, 1, rng)
     halves = tuple(
-        half(cohort, data.x, functions, rows, kind == "partial", rng) for rows in (first_rows, second_rows)
+        half(Rows(cohort, data.x, data.size_factors), functions, rows, kind == "partial", rng)
+        for rows in (first_rows, second_rows)
     )
     overall, by_source = column_p_values(functions, *halves)
     tested = np.unique(functions.sources)

@@ -2,6 +2,7 @@
 
 from ctxnet.core import family
 from ctxnet.core.composition import Gappy, JointLoss, Loss
+from ctxnet.core.counts import CountNetworkModel, Counts, count_correlation_loss, count_markov_loss
 from ctxnet.core.encoders import AdditiveEncoder, LinearEncoder, MLPEncoder
 from ctxnet.core.family import cox_loss
 from ctxnet.core.mixing import MixedMatrix, mix, mixing_weights
@@ -38,6 +39,8 @@ __all__ = [
     "NEIGHBORHOOD",
     "AdditiveEncoder",
     "Contextualized",
+    "CountNetworkModel",
+    "Counts",
     "Gappy",
     "JointLoss",
     "LinearEncoder",
@@ -60,6 +63,8 @@ __all__ = [
     "TrainState",
     "Trainer",
     "correlation_loss",
+    "count_correlation_loss",
+    "count_markov_loss",
     "cox_loss",
     "family",
     "fit",

@@ -30,16 +30,16 @@ def symmetric_without_diagonal(matrix: jax.Array) -> jax.Array:
     return without_diagonal(matrix + matrix.T) / 2
 
 
-def _projected(network: Matrix, constrain: Callable[[jax.Array], jax.Array]) -> Matrix:
+def projected(network: Matrix, constrain: Callable[[jax.Array], jax.Array]) -> Matrix:
     return network.project(constrain) if isinstance(network, MixedMatrix) else constrain(network)
 
 
-def _dense(matrix: Matrix) -> jax.Array:
+def dense(matrix: Matrix) -> jax.Array:
     return matrix.dense() if isinstance(matrix, MixedMatrix) else matrix
 
 
-def _lasso(coefficients: Matrix, l1: chex.Numeric | None) -> chex.Numeric:
-    return 0.0 if l1 is None else l1 * jnp.sum(jnp.abs(_dense(coefficients)))
+def lasso(coefficients: Matrix, l1: chex.Numeric | None) -> chex.Numeric:
+    return 0.0 if l1 is None else l1 * jnp.sum(jnp.abs(dense(coefficients)))
 
 
 def _joint_loss(
@@ -49,7 +49,7 @@ def _joint_loss(
     if intercepts is not None:
         chex.assert_equal_shape([intercepts, x])
         errors -= intercepts
-    return jnp.sum(errors**2) + _lasso(coefficients, l1)
+    return jnp.sum(errors**2) + lasso(coefficients, l1)
 
 
 def neighborhood_loss(
@@ -66,7 +66,7 @@ def neighborhood_loss(
     Returns:
         The scalar loss.
     """
-    return _joint_loss(_projected(network, without_diagonal), intercepts, x, l1)
+    return _joint_loss(projected(network, without_diagonal), intercepts, x, l1)
 
 
 def markov_loss(
@@ -87,7 +87,7 @@ def markov_loss(
         >>> float(markov_loss(jnp.full((2, 2), 0.5), jnp.zeros(2), jnp.array([1.0, 2.0])))
         2.25
     """
-    return _joint_loss(_projected(network, symmetric_without_diagonal), intercepts, x, l1)
+    return _joint_loss(projected(network, symmetric_without_diagonal), intercepts, x, l1)
 
 
 def correlation_loss(
@@ -105,16 +105,16 @@ def correlation_loss(
         The scalar loss.
     """
     p = len(x)
-    coefficients = _projected(network, without_diagonal)
+    coefficients = projected(network, without_diagonal)
     if intercepts is None and isinstance(coefficients, MixedMatrix):
         # With the square multiplied out, no sample needs a (p, p) array.
         squares = (p - 1) * (x @ x) + x**2 @ coefficients.row_squares() - 2 * (x @ coefficients) @ x
-        return squares + _lasso(coefficients, l1)
-    errors = x[None, :] - _dense(coefficients) * x[:, None]
+        return squares + lasso(coefficients, l1)
+    errors = x[None, :] - dense(coefficients) * x[:, None]
     if intercepts is not None:
         chex.assert_shape(intercepts, (p, p))
         errors -= intercepts
-    return jnp.sum(without_diagonal(errors) ** 2) + _lasso(coefficients, l1)
+    return jnp.sum(without_diagonal(errors) ** 2) + lasso(coefficients, l1)
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class NetworkClass:
         if self.loss is not None:
             return self.loss(network, intercepts, x, l1)
         regressions = correlation_loss if self.pairwise else neighborhood_loss
-        return regressions(_projected(network, self.constrain), intercepts, x, l1)
+        return regressions(projected(network, self.constrain), intercepts, x, l1)
 
 
 NEIGHBORHOOD = NetworkClass(
@@ -190,7 +190,7 @@ class NetworkModel(SampleModel):
         return parameters | {"network": self.network_class.constrain(parameters["network"])}
 
     def loss(self, parameters: Parameters, x: jax.Array, l1: chex.Numeric | None) -> jax.Array:
-        intercepts = _dense(parameters["intercepts"]) if self.intercepts else None
+        intercepts = dense(parameters["intercepts"]) if self.intercepts else None
         return self.network_class._sample_loss(parameters["network"], intercepts, x, l1)
 
 
@@ -224,9 +224,7 @@ class ScaledNetworkModel(SampleModel):
         log_scales = parameters["log_scales"]
         network_loss = self.network_class._sample_loss
         z = x * jnp.exp(log_scales)
-        lasso_and_jacobian = _lasso(_projected(network, self.network_class.constrain), l1) - 2 * jnp.sum(
-            log_scales
-        )
+        lasso_and_jacobian = lasso(projected(network, self.network_class.constrain), l1) - 2 * jnp.sum(log_scales)
         if not self.network_class.pairwise:
             return tempered_squares(network_loss(network, None, z, None), p) + lasso_and_jacobian
         # Scales answer to each gene's own variance alone, since the pairs would bias them.
@@ -263,8 +261,8 @@ class SubspaceModel(SampleModel):
         network = parameters["network"].project(_symmetric)
         moved = x @ network
         if self.covariance:
-            return jnp.sum(network.row_squares()) + 2 * (network.trace() - moved @ x) + _lasso(network, l1)
-        return jnp.sum((x + moved) ** 2) - 2 * network.trace() + _lasso(network, l1)
+            return jnp.sum(network.row_squares()) + 2 * (network.trace() - moved @ x) + lasso(network, l1)
+        return jnp.sum((x + moved) ** 2) - 2 * network.trace() + lasso(network, l1)
 
 
 def _symmetric(matrix: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """The contextualized network estimators."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,9 @@ from ctxnet.estimators.interface import NetworkEstimator
 from ctxnet.estimators.settings import ENCODERS, Encoder, TrainingSettings
 from ctxnet.fitting.network_records import FittedNetworks
 from ctxnet.fitting.networks import NetworkSettings, fit_networks
-from ctxnet.statistics.intervals import edge_limits
+from ctxnet.statistics.edge_intervals import edge_limits
+from ctxnet.statistics.graphs import existing_edges
+from ctxnet.statistics.intervals import Intervals
 
 # The estimator of each network class, by that class's name. Defining a subclass adds it.
 ESTIMATORS: dict[str, type[ContextualizedNetworks]] = {}
@@ -61,10 +64,11 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
         screen_context: whether the encoder sees only the lines, curves and products that score tests pick.
             Default true.
         standardize: whether X, and an unscreened C, are scaled to unit variance while fitting. Default true.
-        rank: of the archetypes. `None` leaves them whole. The default, "auto", is up to 96 above 150 genes.
+        rank: of the archetypes. `None` leaves them whole. The default, "auto", is up to 96 above 150 genes, beside single edges.
 
     Attributes:
         relevant_context_: the columns of C that the networks depend on.
+        logged_: whether X was on a linear scale. Edges, coefficients and precisions are then those of its logarithm.
     """
 
     mixing: str = "auto"
@@ -121,28 +125,82 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
         *,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        size_factors: ArrayLike | None = None,
     ) -> Self:
         """Learn how the network depends on the context.
 
         Args:
             C: (n, m) contexts: numbers, strings or categories, which may have gaps.
-            X: (n, p) expression on a log or similar scale, which may have gaps.
+            X: (n, p) expression, which may have gaps. Values on a linear scale are logged.
             sample_weight: (n,) non-negative weights.
             groups: (n,) labels, such as patients. A group never straddles a split or a resample.
+            size_factors: (n,) depths, such as each cell's total count. With them X is raw counts, and the networks
+                are those of the expression behind the counts.
 
         Returns:
             This estimator, fitted.
         """
-        data = training_data(C, X, sample_weight, groups)
+        data = training_data(C, X, sample_weight, groups, size_factors, rescale=self.variances == "context")
         settings, recipe = self._settings(data.genes.features), self._recipe(ENCODERS)
         title = f"{self.network_class.name} networks"
-        with Execution.of(self, (C, X, sample_weight, groups), title, "fit") as execution:
+        with Execution.of(self, (C, X, sample_weight, groups, size_factors), title, "fit") as execution:
             self.fitted_ = fit_networks(data, settings, recipe, random_generator(self.random_state), execution)
         return self
 
     @property
     def relevant_context_(self) -> pd.Index:
         return self._record.relevant_context
+
+    @property
+    def logged_(self) -> bool:
+        return self._record.function.logarithm is not None
+
+    @property
+    def _of_counts(self) -> bool:
+        return self._record.function.of_counts
+
+    def _intervals(self, C: TableLike, for_graphs: bool = False) -> tuple[Intervals, np.ndarray]:
+        """The fitted intervals, and their inputs for these contexts."""
+        intervals = self._record.intervals
+        if intervals is None or (for_graphs and intervals.q_values is None):
+            raise InputError(
+                'This needs a whole ensemble, fitted by this release with variances="context" and no size_factors. '
+                "Otherwise fit with n_bootstraps and compare `members()`."
+            )
+        return intervals, self._record.function.interval_inputs(C, self.sample_networks(C))
+
+    def predict_graphs(self, C: TableLike, false_discovery_rate: float = 0.1) -> np.ndarray:
+        """Which correlations or partial correlations each sample has.
+
+        Args:
+            C: (n, m) contexts.
+            false_discovery_rate: the expected share of a sample's edges that do not exist. Default 0.1.
+
+        Returns:
+            (n, p, p) symmetric edges, freed of shrinkage. Those that are not shown to exist are zero.
+        """
+        check_between("false_discovery_rate", false_discovery_rate, 0, 1)
+        intervals, inputs = self._intervals(C, for_graphs=True)
+        return self._stack(
+            C, partial(existing_edges, intervals, rate=false_discovery_rate), np.float32, also=[inputs]
+        )[0]
+
+    def significant_edges(self, C: TableLike, false_discovery_rate: float = 0.1) -> pd.DataFrame:
+        """Which edges a group has on average, as `predict_graphs` decides for one sample.
+
+        Args:
+            C: (n, m) contexts of one sample or of a group.
+            false_discovery_rate: the expected share of the listed edges that do not exist. Default 0.1.
+
+        Returns:
+            A row for each edge, strongest first: source, target, and its weight freed of shrinkage.
+        """
+        check_between("false_discovery_rate", false_discovery_rate, 0, 1)
+        intervals, inputs = self._intervals(C, for_graphs=True)
+        average = self.sample_networks(C).average()
+        (graph,) = existing_edges(intervals, average, inputs.mean(0, keepdims=True), false_discovery_rate)
+        n_edges = int(np.count_nonzero(graph)) // 2
+        return self._edge_table({"weight": graph}, "weight", max(n_edges, 1))[:n_edges]
 
     def predict_intervals(self, C: TableLike, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Confidence limits for each correlation or partial correlation of each sample.
@@ -157,15 +215,8 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
             The (n, p, p) lower limits, and the upper ones.
         """
         check_between("level", level, 0, 1)
-        intervals = self._record.intervals
-        if intervals is None:
-            raise InputError(
-                'Intervals need a whole ensemble of full rank with variances="context". '
-                "Otherwise fit with n_bootstraps and compare `members()`."
-            )
-        lower, upper = self._stack(
-            C, lambda networks: edge_limits(intervals, networks, level), np.float32, copies=2
-        )
+        intervals, inputs = self._intervals(C)
+        lower, upper = self._stack(C, partial(edge_limits, intervals, level=level), np.float32, 2, also=[inputs])
         return lower, upper
 
     def flag_unfamiliar(self, C: TableLike) -> np.ndarray | pd.Series:

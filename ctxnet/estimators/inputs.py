@@ -19,10 +19,12 @@ from ctxnet.fitting.loss_records import Context, read_views, views_of
 from ctxnet.fitting.losses import LossData
 from ctxnet.fitting.predictors import ColumnRoles
 from ctxnet.statistics.cohort import Cohort
-from ctxnet.statistics.repeats import with_copies_joined
+from ctxnet.statistics.repeats import canonical_order, with_copies_joined
+from ctxnet.statistics.values import rescaled
 
 _FEWEST_GROUPS = 5
 _NEGLIGIBLE = 1e-3
+_TELLING_COLUMNS = 200
 
 
 def sample_weights(sample_weight: ArrayLike | None, samples: SampleOrder) -> np.ndarray:
@@ -63,38 +65,70 @@ def _without_negligible(weights: np.ndarray) -> np.ndarray:
 
 def _training_rows(
     samples: SampleOrder,
+    frames: list[pd.DataFrame],
     values: np.ndarray,
     measured: np.ndarray,
     sample_weight: ArrayLike | None,
     groups: ArrayLike | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The (n,) mask of `measured` rows with a weight, and those rows' weights and group numbers.
+    """The `measured` rows that have a weight, and their weights and group numbers.
 
-    Rows that are copies in their (n, p) `values` share a group.
+    Their order follows from their (n, p) `values` and their contexts, so the order that they came in changes
+    nothing. Rows that are copies in their values share a group.
     """
     weights = _without_negligible(sample_weights(sample_weight, samples) * measured)
-    used = weights > 0
-    labels = pd.factorize(group_labels(groups, samples))[0]
-    numbers, distinct = pd.factorize(with_copies_joined(labels, values)[used])
+    labels = group_labels(groups, samples)
+    rows = np.flatnonzero(weights)
+    if len(rows) >= _FEWEST_GROUPS:
+        values = values if len(rows) == samples.n else values[rows]
+        numbers = with_copies_joined(pd.factorize(labels[rows])[0], values)
+        ties = [frame.iloc[rows] for frame in frames] if pd.Series(values[:, 0]).duplicated().any() else []
+        others = sum(
+            (pd.util.hash_pandas_object(frame, index=False).to_numpy() for frame in ties),
+            np.zeros(len(rows), np.uint64),
+        )
+        order = canonical_order(values, others)
+        rows, labels = rows[order], numbers[order]
+    numbers, distinct = pd.factorize(labels[: len(rows)])
     if len(distinct) < _FEWEST_GROUPS:
         raise InputError(
             f"A fit needs {_FEWEST_GROUPS} independent samples of nonzero weight; got {len(distinct)} sample(s)."
         )
-    return used, weights[used] / weights[used].mean(), numbers
+    return rows, weights[rows] / weights[rows].mean(), numbers
+
+
+def read_size_factors(size_factors: ArrayLike, counts: np.ndarray, samples: SampleOrder) -> np.ndarray:
+    """(n,) checked size factors for these (n, p) counts."""
+    sizes = samples.vector(size_factors, "size_factors").astype(float)
+    if not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise InputError("size_factors must be positive, such as each cell's total count. Drop any empty cells.")
+    if np.nanmin(counts) < 0:
+        raise InputError("With size_factors X must be raw counts, but it has negative values.")
+    return sizes
 
 
 def training_data(
-    C: TableLike, X: TableLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    C: TableLike,
+    X: TableLike,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    size_factors: ArrayLike | None = None,
+    rescale: bool = False,
 ) -> TrainingData:
-    """Match the arguments of a network's `fit` by sample, check them, and standardise."""
+    """Match the arguments of a network's `fit` by sample, check them, and standardise.
+
+    With `rescale`, values on a linear scale are logged and wild ones pulled in. Counts stay as they are.
+    """
     frame, table = as_frame(C, "C"), as_table(X, "X")
-    samples = SampleOrder.of(C, table, sample_weight, groups)
+    samples = SampleOrder.of(C, table, sample_weight, groups, size_factors)
     x = table.dense()[samples.order_of(table, "C and X")]
-    used, weights, numbers = _training_rows(samples, x, ~np.isnan(x).all(1), sample_weight, groups)
-    if not used.all():
-        frame, x = frame[used], x[used]
     if x.shape[1] < 2:
         raise InputError(f"A network needs at least 2 genes; got {x.shape[1]} feature(s).")
+    rows, weights, numbers = _training_rows(samples, [frame], x, ~np.isnan(x).all(1), sample_weight, groups)
+    sizes = None if size_factors is None else read_size_factors(size_factors, x, samples)[rows]
+    frame, x, logarithm = frame.iloc[rows], x[rows], None
+    if rescale and sizes is None:
+        x, logarithm = rescaled(x)
     scaling = Scaling.of(x)
     if not scaling.varies.all():
         constant = some(table.feature_names[~scaling.varies])
@@ -102,7 +136,8 @@ def training_data(
     genes = Columns("X", table.feature_names, table.features is not None, scaling.means, scaling.scales)
     design = Design.fit(frame, "C", named=isinstance(C, pd.DataFrame))
     cohort = Cohort(design.transform(frame), weights, numbers)
-    return TrainingData(design, frame, cohort, genes, np.ascontiguousarray(scaling(x), np.float32))
+    x = np.ascontiguousarray(scaling(x) if sizes is None else x, np.float32)
+    return TrainingData(design, frame, cohort, genes, x, logarithm, sizes)
 
 
 def loss_data(
@@ -114,15 +149,21 @@ def loss_data(
     groups: ArrayLike | None,
 ) -> LossData:
     """Likewise for any loss. The pytree x is in the order of `samples`, and only its `measured` rows count."""
-    values = np.hstack([np.reshape(leaf, (samples.n, -1)) for leaf in jax.tree.leaves(x)], dtype=np.float32)
-    used, weights, numbers = _training_rows(samples, values, measured, sample_weight, groups)
     designs = {
         name: Design.fit(as_frame(view, name), name, named=isinstance(view, pd.DataFrame))
         for name, view in views_of(C).items()
     }
-    views = {name: values[used] for name, values in read_views(designs, C).items()}
+    views = read_views(designs, C)
+    # The widest table first, since that has the fewest ties; and of each, enough to tell rows apart.
+    leaves = sorted(
+        (np.reshape(leaf, (samples.n, -1)) for leaf in jax.tree.leaves(x)), key=lambda leaf: -leaf.size
+    )
+    values = np.hstack([leaf[:, :_TELLING_COLUMNS] for leaf in leaves], dtype=np.float32)
+    frames = list(map(pd.DataFrame, views.values()))
+    rows, weights, numbers = _training_rows(samples, frames, values, measured, sample_weight, groups)
+    views = {name: view[rows] for name, view in views.items()}
     cohort = Cohort(np.hstack(list(views.values())), weights, numbers)
-    return LossData(designs, views, cohort, jax.tree.map(lambda rows: rows[used], x))
+    return LossData(designs, views, cohort, jax.tree.map(lambda table: table[rows], x))
 
 
 def column_roles(table: TableLike, context: Sequence[Hashable] | None) -> ColumnRoles:

@@ -1,6 +1,6 @@
 """What every estimator of undirected networks offers, contextualized or baseline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,12 @@ from ctxnet.cohort.jobs.memory import check_memory
 from ctxnet.cohort.tables import SampleOrder, TableLike
 from ctxnet.cohort.tables.design import Design
 from ctxnet.core import NetworkClass
-from ctxnet.estimators.inputs import weighted_mean
+from ctxnet.estimators.inputs import read_size_factors, weighted_mean
 from ctxnet.estimators.summaries import NetworkSummaries
 from ctxnet.fitting.baselines import FittedBaseline
 from ctxnet.fitting.network_records import FittedNetworks
 from ctxnet.statistics.archetypes import Archetypes, embedding_axes
+from ctxnet.statistics.counts import of_counts
 from ctxnet.statistics.sample_networks import SampleNetworks, signed_root
 
 _if_pairwise = available_if(lambda estimator: estimator.network_class.pairwise)
@@ -70,6 +71,9 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
     def _weights(self, C: TableLike) -> np.ndarray:
         return self.sample_networks(C).weights
 
+    def _expressed(self, C: TableLike) -> np.ndarray | None:
+        return self.sample_networks(C).expressed
+
     def _embedding_axes(self) -> np.ndarray:
         return embedding_axes(self.archetypes_)
 
@@ -111,9 +115,14 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
         return x
 
     def _stack(
-        self, C: TableLike, read: Callable[[SampleNetworks], np.ndarray], dtype: type, copies: int = 1
+        self,
+        C: TableLike,
+        read: Callable[..., np.ndarray],
+        dtype: type,
+        copies: int = 1,
+        also: Sequence[np.ndarray] = (),
     ) -> np.ndarray:
-        """(copies, n, p, p) of what `read` gives, a few samples at a time."""
+        """(copies, n, p, p) of what `read` gives, a few samples at a time. It gets their rows of `also` too."""
         networks = self.sample_networks(C)
         n, p = networks.means.shape
         check_memory(
@@ -123,8 +132,28 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
         )
         stacked: np.ndarray = np.empty((copies, n, p, p), dtype)
         for rows in networks.chunks():
-            stacked[:, rows] = read(networks[rows])
+            stacked[:, rows] = read(networks[rows], *(table[rows] for table in also))
         return stacked
+
+    @property
+    def _of_counts(self) -> bool:
+        return False
+
+    def _scored(
+        self,
+        C: TableLike,
+        X: TableLike,
+        size_factors: ArrayLike | None,
+        score: Callable[[SampleNetworks, np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """What `score` gives for each sample's network and its row of X."""
+        networks, x = self.sample_networks(C), self.expression(C, X)
+        if (size_factors is not None) != self._of_counts:
+            raise InputError("Give size_factors here if, and only if, the model was fitted with them.")
+        if size_factors is None:
+            return score(networks, x)
+        sizes = read_size_factors(size_factors, x, SampleOrder.of(C, X))
+        return np.concatenate([score(part, x[rows]) for rows, part in of_counts(networks, sizes)])
 
     def predict_networks(self, C: TableLike) -> np.ndarray:
         """Each sample's regression coefficients.
@@ -174,55 +203,72 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
         return self._stack(C, SampleNetworks.precisions, np.float64)[0]
 
     @_if_conditional
-    def predict_expression(self, C: TableLike, X: TableLike) -> np.ndarray | pd.DataFrame:
+    def predict_expression(
+        self, C: TableLike, X: TableLike, *, size_factors: ArrayLike | None = None
+    ) -> np.ndarray | pd.DataFrame:
         """Predict each gene from the sample's other observed genes, which imputes the missing ones.
 
         Args:
             C: (n, m) contexts.
             X: (n, p) expression, which may have gaps.
+            size_factors: (n,) for a model of counts.
 
         Returns:
             (n, p) predictions in the units of X: a DataFrame if the samples have names.
         """
-        predictions = self.sample_networks(C).predictions(self.expression(C, X))
+        predictions = self._scored(C, X, size_factors, SampleNetworks.predictions)
         return SampleOrder.of(C, X).label(predictions, self.genes_)
 
-    def measure_mses(self, C: TableLike, X: TableLike) -> np.ndarray | pd.Series:
+    def measure_mses(
+        self, C: TableLike, X: TableLike, *, size_factors: ArrayLike | None = None
+    ) -> np.ndarray | pd.Series:
         """Each sample's mean squared error, over its observed genes or, for correlation, over all pairs of them.
 
         Args:
             C: (n, m) contexts.
             X: (n, p) expression, which may have gaps.
+            size_factors: (n,) for a model of counts.
 
         Returns:
             (n,) errors in the squared units of X: a Series if the samples have names.
         """
-        errors = self.sample_networks(C).mean_squared_errors(self.expression(C, X))
+        errors = self._scored(C, X, size_factors, SampleNetworks.mean_squared_errors)
         return SampleOrder.of(C, X).label(errors, "mse")
 
     @_if_symmetric
-    def log_likelihood(self, C: TableLike, X: TableLike) -> np.ndarray | pd.Series:
+    def log_likelihood(
+        self, C: TableLike, X: TableLike, *, size_factors: ArrayLike | None = None
+    ) -> np.ndarray | pd.Series:
         """The Gaussian log-density of each sample's observed genes. For Markov networks.
 
         Args:
             C: (n, m) contexts.
             X: (n, p) expression, which may have gaps.
+            size_factors: (n,) for a model of counts.
 
         Returns:
             (n,) log-densities: a Series if the samples have names.
         """
-        densities = self.sample_networks(C).log_likelihoods(self.expression(C, X))
+        densities = self._scored(C, X, size_factors, SampleNetworks.log_likelihoods)
         return SampleOrder.of(C, X).label(densities, "log_likelihood")
 
-    def score(self, C: TableLike, X: TableLike, *, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        C: TableLike,
+        X: TableLike,
+        *,
+        size_factors: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
         """How well the networks predict these samples.
 
         Args:
             C: (n, m) contexts.
             X: (n, p) expression, which may have gaps.
+            size_factors: (n,) for a model of counts.
             sample_weight: (n,) non-negative weights.
 
         Returns:
             Minus the mean of `measure_mses`, so that higher is better.
         """
-        return -weighted_mean(self.measure_mses(C, X), sample_weight)
+        return -weighted_mean(self.measure_mses(C, X, size_factors=size_factors), sample_weight)

@@ -37,6 +37,10 @@ class NetworkSummaries(Embedder):
         archetypes = self._network_archetypes()
         return (archetypes if genes is None else archetypes.among(genes)).mix(weights)
 
+    def _expressed(self, C: Context) -> np.ndarray | None:
+        """(n, p) flags of the genes that can have edges in each sample, or `None` if all can."""
+        return None
+
     def _positions(self, genes: ArrayLike) -> np.ndarray:
         positions = self.genes_.get_indexer(names := pd.Index(genes))
         if (positions < 0).any():
@@ -56,7 +60,10 @@ class NetworkSummaries(Embedder):
         weights, positions = self._weights(C), self._positions(genes)
         n_genes = len(self.genes_) if self.directed_ else len(positions)
         chunks = np.array_split(weights, min(len(weights), 1 + len(weights) * n_genes**2 // _ENTRIES_AT_ONCE))
-        return np.concatenate([self._edges(chunk, positions) for chunk in chunks])
+        edges = np.concatenate([self._edges(chunk, positions) for chunk in chunks])
+        if (expressed := self._expressed(C)) is not None:
+            edges *= expressed[:, positions, None] & expressed[:, None, positions]
+        return edges
 
     def archetype_edges(self, genes: ArrayLike) -> np.ndarray:
         """What each archetype adds to the edges among a few genes, for each unit of its mixing weight.
@@ -80,7 +87,10 @@ class NetworkSummaries(Embedder):
             correlations or partial correlations, or coefficients if the networks are directed.
         """
         weights = self._weights(C).mean(0, keepdims=True)
-        return pd.DataFrame(self._edges(weights, None)[0], self.genes_, self.genes_)
+        edges = self._edges(weights, None)[0]
+        if (expressed := self._expressed(C)) is not None:
+            edges *= np.outer(expressed.any(0), expressed.any(0))
+        return pd.DataFrame(edges, self.genes_, self.genes_)
 
     def _edge_table(self, matrices: dict[str, np.ndarray], ranked_by: str, n_edges: int | None) -> pd.DataFrame:
         check_count("n_edges", n_edges, optional=True)

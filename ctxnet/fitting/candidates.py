@@ -17,11 +17,13 @@ class RidgeUnits(NamedTuple):
 
     Attributes:
         encoder_prior: the precision of the encoder's weights before any of that.
+        information: what a sample is worth, beside one without noise.
     """
 
     archetypes: float
     encoder: float
     encoder_prior: float = 0.0
+    information: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Candidate:
 
     def penalties(self, n: float, units: RidgeUnits) -> Penalties:
         """The penalties for n independent samples."""
+        n *= units.information
         standard_error = n**-0.5
         ridge = self.ridge * standard_error
         knee = CONSTANTS.knee * standard_error
@@ -60,11 +63,11 @@ class Candidate:
         )
 
 
-def network_units(p: int, n_features: int) -> RidgeUnits:
+def network_units(p: int, n_features: int, information: float) -> RidgeUnits:
     """Noise alone gives the (p * p, features) matrix of scores singular values up to `p + sqrt(2 * features)`."""
     noise_edge = (p + np.sqrt(2 * n_features)) * CONSTANTS.context_scale
     balance = CONSTANTS.archetypes_to_encoder
-    return RidgeUnits(noise_edge * balance, noise_edge / balance, CONSTANTS.context_scale**2)
+    return RidgeUnits(noise_edge * balance, noise_edge / balance, CONSTANTS.context_scale**2, information)
 
 
 def loss_units(n_parameters: int, n_features: int, linear_encoder: bool) -> RidgeUnits:
@@ -81,12 +84,12 @@ def network_candidates(
     `fixed_base` is for a problem whose pooled network has been removed already.
     """
     near_pooled = Candidate(base_spread=0.1, from_pooled=True)
-    found = [near_pooled, replace(near_pooled, base_spread=0.01), Candidate(base_spread=0.05)]
-    found += [Candidate(base_threshold=threshold) for threshold in CONSTANTS.base_thresholds]
+    found = [replace(near_pooled, base_spread=0.01), Candidate(base_threshold=CONSTANTS.base_threshold)]
     if n_features and mixing != "unconstrained":
         count = n_archetypes or CONSTANTS.convex_archetypes
-        for threshold in CONSTANTS.archetype_thresholds:
-            found.append(Candidate(count, convex=True, threshold=threshold, base_threshold=max(threshold, 1.0)))
+        found += [
+            Candidate(count, True, threshold, base_threshold=threshold) for threshold in CONSTANTS.thresholds
+        ]
         found.append(replace(near_pooled, n_archetypes=count, convex=True, threshold=1.0))
     if n_features and mixing != "convex":
         count = n_archetypes or min(n_features, CONSTANTS.most_network_archetypes)

@@ -19,7 +19,6 @@ class Constants:
     loss_rounds: int = 3
     most_screened_edges: int = 5000  # evenly spaced ones stand for the rest, which bounds memory
     most_screened_parameters: int = 1000
-    most_pooled_rows: int = 20_000  # a pooled edge then has a standard error below 0.01
 
     # Features reach the trainer on these scales, which give each part a step size that suits it. Tuned.
     context_scale: float = 2.0
@@ -27,9 +26,9 @@ class Constants:
 
     # Candidates. Thresholds are in standard errors of a pooled edge. A ridge of one removes all noise.
     knee: float = 4.0  # an edge beyond so many standard errors is hardly shrunk
-    base_thresholds: tuple[float, ...] = (1.5, 3.0)
-    archetype_thresholds: tuple[float, ...] = (0.7, 1.0, 1.6)
-    network_ridges: tuple[float, ...] = (0.35, 0.6, 1.0)
+    base_threshold: float = 2.0
+    thresholds: tuple[float, ...] = (0.8, 1.4)
+    network_ridges: tuple[float, ...] = (0.4, 0.8)
     loss_ridges: tuple[float, ...] = (0.02, 0.15, 0.5, 1e3)  # the last leaves one model for everyone
     archetypes_to_encoder: float = 1.5  # only the product of the two ridges shrinks; this balances their steps
     deep_encoder_ridge: float = (

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.cohort.tables.columns import Columns
 from ctxnet.cohort.tables.design import Design
 from ctxnet.fitting.constants import CONSTANTS
@@ -21,7 +22,9 @@ class TrainingData:
         frame: the context as the user gave it.
         cohort: the standardised context, with weights and groups.
         genes: the genes' names, means and standard deviations.
-        x: (n, p) float32 standardised expression, with NaN for gaps.
+        x: (n, p) float32 standardised expression, with NaN for gaps; or raw counts.
+        logarithm: any that was taken before standardising.
+        size_factors: (n,) if x are counts.
     """
 
     design: Design
@@ -29,6 +32,8 @@ class TrainingData:
     cohort: Cohort
     genes: Columns
     x: np.ndarray
+    logarithm: Rescaling | None = None
+    size_factors: np.ndarray | None = None
 
 
 def encoder_inputs(features: Features, context: np.ndarray) -> np.ndarray:
@@ -37,6 +42,12 @@ def encoder_inputs(features: Features, context: np.ndarray) -> np.ndarray:
     mean_square = (emphasis @ emphasis + 1e-30) / max(len(emphasis), 1)
     emphasis *= CONSTANTS.context_scale / np.sqrt(mean_square)
     return features(context) * emphasis.astype(np.float32)
+
+
+def rescreened(features: Features, context: np.ndarray, width: int) -> np.ndarray:
+    """(n, width) `encoder_inputs` of the strongest features, padded with zeros so that one program serves all."""
+    inputs = encoder_inputs(features.strongest(width), context)
+    return np.pad(inputs, ((0, 0), (0, width - inputs.shape[1])))
 
 
 def side_inputs(features: Features, context: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import chex
@@ -20,6 +20,7 @@ from ctxnet.cohort.errors import DivergenceError
 from ctxnet.cohort.jobs.checkpoints import describe_program
 from ctxnet.cohort.jobs.devices import SAMPLES, along, shard
 from ctxnet.cohort.jobs.execution import Execution
+from ctxnet.cohort.statistics.splits import Fold
 from ctxnet.core.model import Parameters
 from ctxnet.fitting.candidates import Candidate, RidgeUnits
 from ctxnet.fitting.constants import CONSTANTS
@@ -57,6 +58,7 @@ class Problem(NamedTuple):
         steps: about how many steps each fit gets.
         origin: what a candidate starts from and shrinks toward, given the rows that it may look at.
         empty_loss: the mean loss of a model that explains nothing, if that is known.
+        context_from: the encoder's inputs as screened on some rows alone, if they were screened.
     """
 
     loss: core.SampleModel
@@ -67,6 +69,7 @@ class Problem(NamedTuple):
     steps: int
     origin: Callable[[Candidate, np.ndarray], Parameters | None] = lambda candidate, rows: None
     empty_loss: float = np.inf
+    context_from: Callable[[np.ndarray], chex.ArrayTree] | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -96,22 +99,29 @@ def fit_ensemble(
         folds += search_folds(cohort.groups, recipe.validation_fraction, rng)
     splits = padded_splits(folds, cohort.weights)
     member_splits, search_splits = splits[:n_members], splits[n_members:]
-    samples = shard(problem.samples, execution.mesh, SAMPLES)
 
-    def train(fits: list[tuple[Candidate, core.Split]]) -> tuple[list[_Job], list[core.TrainState]]:
+    def train(
+        fits: list[tuple[Candidate, core.Split]], samples: core.Samples
+    ) -> tuple[list[_Job], list[core.TrainState]]:
         jobs = [_job(problem, cohort, recipe, candidate, split, rng) for candidate, split in fits]
         name = [repr(candidate) for candidate, _ in fits]
-        return jobs, _train(jobs, samples, execution, name, premise=problem.samples)
+        return jobs, _train(jobs, shard(samples, execution.mesh, SAMPLES), execution, name, premise=samples)
+
+    def compare(fold: Fold, split: core.Split) -> list[core.TrainState]:
+        """Screened on the validation rows too, features of pure noise would predict those."""
+        context = problem.samples.context if problem.context_from is None else problem.context_from(fold.train)
+        return train(list(product(problem.candidates, [split])), problem.samples._replace(context=context))[1]
 
     chosen, search = np.zeros(n_members, int), None
     if problem.searches:
-        _, states = train(list(product(problem.candidates, search_splits)))
-        losses = _validation_losses(states, search_splits, cohort.groups)
+        by_fold = list(map(compare, folds[n_members:], search_splits))
+        losses = _validation_losses(list(chain(*zip(*by_fold))), search_splits, cohort.groups)
         chosen = _apportion(_win_rates(losses, rng), n_members)
         search = pd.DataFrame(map(asdict, problem.candidates))
         search = search.assign(validation_loss=losses.mean(1), members=np.bincount(chosen, minlength=len(search)))
 
-    jobs, states = train([(problem.candidates[number], split) for number, split in zip(chosen, member_splits)])
+    fits = [(problem.candidates[number], split) for number, split in zip(chosen, member_splits)]
+    jobs, states = train(fits, problem.samples)
     for state in states:
         _check_converged(state, problem.empty_loss)
     members = [Member.of(job.trainer, job.settings, state) for job, state in zip(jobs, states)]

@@ -16,6 +16,7 @@ from ctxnet.cohort.tables.design import Design
 from ctxnet.core.model import Parameters, sample_loss
 from ctxnet.fitting.candidates import Candidate, loss_candidates, loss_units
 from ctxnet.fitting.constants import CONSTANTS
+from ctxnet.fitting.data import rescreened
 from ctxnet.fitting.ensemble import Problem, Recipe, fit_ensemble
 from ctxnet.fitting.loss_records import ContextViews, FittedLoss
 from ctxnet.statistics.cohort import Cohort
@@ -72,14 +73,22 @@ def fit_loss(
         without_context = pose(data.cohort.context[:, :0], loss_candidates(0, settings.convex, settings.ridge))
         pooled = fit_ensemble(without_context, data.cohort, replace(recipe, n_bootstraps=1), rng, execution)
         base = {name: stack[0] for name, stack in pooled.archetypes.items()}
-        features, n_screened = screen_gradients(loss, base, pooled.shared, data)
+        # Where a sample's gradient at the pooled fit depends on context, so should its parameter.
+        judged = jax.tree.map(lambda table: table[data.cohort.judged], data.x)
+        gradients = np.asarray(_gradients(loss, base, pooled.shared, judged))
+        features, n_screened = _screen(data.cohort, gradients), gradients.shape[1]
         most_useful = min(CONSTANTS.most_loss_archetypes, len(features.terms), n_screened + settings.convex)
 
     context = ContextViews(data.designs, features, settings.keeps_views)
     candidates = loss_candidates(_n_archetypes(most_useful, settings, recipe), settings.convex, settings.ridge)
-    ensemble = fit_ensemble(
-        pose(context.encoder_inputs(data.views), candidates), data.cohort, recipe, rng, execution
-    )
+    problem = pose(context.encoder_inputs(data.views), candidates)
+    if features is not None and (width := len(features.terms)):
+        problem = problem._replace(
+            context_from=lambda rows: rescreened(
+                _screen(data.cohort.only(rows), gradients), data.cohort.context, width
+            )
+        )
+    ensemble = fit_ensemble(problem, data.cohort, recipe, rng, execution)
     return FittedLoss(loss, context, ensemble)
 
 
@@ -100,14 +109,5 @@ def _gradients(loss: core.SampleModel, mixed: Parameters, shared: Parameters, x:
     return jax.lax.map(gradient, x, batch_size=_ROWS_AT_ONCE)
 
 
-def screen_gradients(
-    loss: core.SampleModel, mixed: Parameters, shared: Parameters, data: LossData
-) -> tuple[Features, int]:
-    """The features that samples' gradients at the pooled fit depend on, and how many gradients were screened.
-
-    Where a gradient depends on context, so should its parameter.
-    """
-    rows = data.cohort.judged
-    gradients = np.asarray(_gradients(loss, mixed, shared, jax.tree.map(lambda table: table[rows], data.x)))
-    features = data.cohort.screen(gradients, CONSTANTS.loss_curves, CONSTANTS.loss_rounds)
-    return features, gradients.shape[1]
+def _screen(cohort: Cohort, gradients: np.ndarray) -> Features:
+    return cohort.screen(gradients, CONSTANTS.loss_curves, CONSTANTS.loss_rounds)

@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ctxnet.cohort.errors import DivergenceError
+from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.cohort.tables import TableLike
 from ctxnet.cohort.tables.columns import Columns
@@ -14,13 +16,15 @@ from ctxnet.cohort.tables.design import Design
 from ctxnet.core import NetworkClass
 from ctxnet.fitting.data import encoder_inputs, side_inputs
 from ctxnet.fitting.members import Ensemble
+from ctxnet.fitting.newcomers import Newcomers
 from ctxnet.statistics.archetypes import Archetypes, DenseArchetypes, LowRankArchetypes
 from ctxnet.statistics.intervals import Intervals
 from ctxnet.statistics.moments import ContextRegression
 from ctxnet.statistics.novelty import Novelty
 from ctxnet.statistics.sample_networks import SampleNetworks
 from ctxnet.statistics.screening import Features
-from ctxnet.statistics.subspace import Subspace
+from ctxnet.statistics.subspace import MovingEdges, Subspace
+from ctxnet.statistics.values import is_expressed
 
 _LARGEST_LOG = 30
 
@@ -36,6 +40,10 @@ class NetworkFunction(Record):
         subspace: how archetypes of low rank make networks among the genes.
         features: what the encoders read, if the context was screened.
         raw_context: otherwise, whether they read it without standardising.
+        detection: the log of each gene's share of samples above its floor, if any gene is ever silent.
+        logarithm: any that X is read through.
+        newcomers: the model for new levels of a column. Its network is the last archetype.
+        of_counts: whether `means` are the logarithms of expected counts, at a size factor of one.
     """
 
     network_class: NetworkClass
@@ -49,14 +57,31 @@ class NetworkFunction(Record):
     features: Features | None
     raw_context: bool
     ensemble: Ensemble
+    detection: ContextRegression | None = None
+    logarithm: Rescaling | None = None
+    newcomers: Newcomers | None = None
+    of_counts: bool = False
+
+    @property
+    def moving_edges(self) -> MovingEdges | None:
+        return None if self.subspace is None else self.subspace.edges
 
     @cached_property
     def archetypes(self) -> Archetypes:
-        """The ensemble's, as networks among the genes."""
+        """As networks among the genes: the ensemble's, and then any of moving edges or of newcomers."""
         networks, subspace = self.ensemble.archetypes["network"], self.subspace
         if subspace is None:
-            return DenseArchetypes(networks)
-        return LowRankArchetypes(subspace.shared, subspace.loadings, networks, subspace.is_covariance)
+            return DenseArchetypes(
+                networks if self.newcomers is None else np.r_[networks, [self.newcomers.network]]
+            )
+        singles = []
+        if (edges := subspace.edges) is not None:
+            upper = (
+                sparse.csr_array((slopes, edges.pairs), shape=subspace.shared.shape) for slopes in edges.slopes
+            )
+            singles = [half + half.T for half in upper]
+        cores = np.pad(networks, ((0, len(singles)), (0, 0), (0, 0)))
+        return LowRankArchetypes(subspace.shared, subspace.loadings, cores, subspace.is_covariance, tuple(singles))
 
     def _encoder_inputs(self, C: TableLike, context: np.ndarray) -> np.ndarray:
         if self.features is not None:
@@ -69,19 +94,41 @@ class NetworkFunction(Record):
         weights = self.ensemble.weights(self._encoder_inputs(C, context))
         if not np.isfinite(weights).all():
             raise DivergenceError("Some contexts are so far from those of training that the encoder overflows.")
-        log_deviations = self.log_deviations(context)
+        if self.moving_edges is not None:
+            weights = np.c_[weights, self.moving_edges.functions(context)]
+        means, log_deviations = self.means(context), self.log_deviations(context)
         if self.scale_features is not None:
             log_scales = self.ensemble.side("log_scales", side_inputs(self.scale_features, context))
             log_deviations = log_deviations - log_scales
-        deviations = self.scales * np.exp(log_deviations.clip(-_LARGEST_LOG, _LARGEST_LOG))
+        deviations = np.exp(log_deviations.clip(-_LARGEST_LOG, _LARGEST_LOG))
+        if self.of_counts:
+            means = np.exp(means.clip(-_LARGEST_LOG, _LARGEST_LOG))
+        expressed = None if self.detection is None else is_expressed(self.detection, context)
+        if self.newcomers is not None:
+            is_new = self.newcomers.flags(self.design, C)
+            weights = np.c_[weights * ~is_new[:, None], is_new]
+            means[is_new] = self.newcomers.means(context[is_new])
+            deviations[is_new] = self.newcomers.deviations
+            expressed = None if expressed is None else expressed | is_new[:, None]
         return SampleNetworks(
             self.network_class,
             self.archetypes,
             weights,
-            means=self.centers + self.scales * self.means(context),
-            spreads=deviations * self.archetypes.deviation_factors(weights),
+            means=self.centers + self.scales * means,
+            spreads=self.scales * deviations * self.archetypes.deviation_factors(weights),
             intercepts=self.ensemble.archetypes.get("intercepts"),
+            expressed=expressed,
+            logarithm=self.logarithm,
         )
+
+    def interval_inputs(self, C: TableLike, networks: SampleNetworks) -> np.ndarray:
+        """(n, K or more) mixing weights. If those are alike for all, any screened features follow them.
+
+        An edge that the search found too weak to follow the context may still exist in some contexts only.
+        """
+        if self.ensemble.varies or self.moving_edges is not None or self.features is None:
+            return networks.weights
+        return np.c_[networks.weights, self.features(self.design.transform(C))]
 
 
 @saved_as("fitted_networks")
@@ -119,4 +166,7 @@ class FittedNetworks(Record):
 
     def with_ensemble(self, ensemble: Ensemble) -> FittedNetworks:
         """The record of some members only. The intervals were those of all."""
-        return replace(self, function=replace(self.function, ensemble=ensemble), intervals=None)
+        subspace = self.function.subspace
+        if subspace is not None and subspace.resampled is not None:
+            subspace = subspace.resampled[self.ensemble.members.index(ensemble.members[0])]
+        return replace(self, function=replace(self.function, ensemble=ensemble, subspace=subspace), intervals=None)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import chex
 import numpy as np
 
 from ctxnet import core
@@ -11,22 +12,22 @@ from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.execution import Execution
 from ctxnet.cohort.jobs.memory import check_memory
 from ctxnet.core.model import Parameters
+from ctxnet.fitting.assessment import assess
 from ctxnet.fitting.candidates import Candidate, network_candidates, network_units
 from ctxnet.fitting.constants import CONSTANTS
-from ctxnet.fitting.data import TrainingData, encoder_inputs, side_inputs
+from ctxnet.fitting.data import TrainingData, encoder_inputs, rescreened, side_inputs
 from ctxnet.fitting.ensemble import Problem, Recipe, fit_ensemble
 from ctxnet.fitting.network_records import FittedNetworks, NetworkFunction
+from ctxnet.fitting.newcomers import fit_newcomers
 from ctxnet.statistics.cohort import Cohort
-from ctxnet.statistics.covariance import shrunk_covariance, standard_form
+from ctxnet.statistics.counts import fit_count_moments
+from ctxnet.statistics.covariance import pooled_network
 from ctxnet.statistics.influence import edge_influences, tempered
-from ctxnet.statistics.intervals import edge_intervals
+from ctxnet.statistics.lone_edges import screen_lone_edges
 from ctxnet.statistics.moments import ContextRegression, remove_means, screen_deviations
-from ctxnet.statistics.novelty import Novelty
-from ctxnet.statistics.sampling import Sampling
 from ctxnet.statistics.screening import Features
-from ctxnet.statistics.subspace import Subspace, leading_subspace
-
-_ROWS_FOR_NOISE = 2000
+from ctxnet.statistics.subspace import Subspace, fit_subspace
+from ctxnet.statistics.values import at_floor, dithered, fit_detection
 
 
 @dataclass(frozen=True)
@@ -45,43 +46,58 @@ class NetworkSettings:
 
 
 class Centred(NamedTuple):
-    """Expression as `centers + scales * (means(context) + residuals)`, with (n, p) residuals."""
+    """Expression as `centers + scales * (means(context) + residuals)`, with (n, p) residuals.
+
+    For counts the means are logarithms. `detection` says where genes are silent, if any is.
+    """
 
     centers: np.ndarray
     scales: np.ndarray
     means: ContextRegression
     residuals: np.ndarray
+    detection: ContextRegression | None = None
 
 
 class Scaled(NamedTuple):
     """What is left for training once means and standard deviations are gone.
 
     Attributes:
-        x: the (n, p) genes or (n, r) components whose network is learned.
+        x: the (n, p) genes or (n, r) components whose network is learned, or what the loss reads of counts.
         errors: the judged rows of x if its edges are marginal, or else their errors given the other columns.
         log_deviations: what has been divided out of the genes.
         scale_features: the features on which training is to learn further log-scales.
         subspace: how the components make a network among the genes.
+        information: what a row is worth, beside one without noise.
     """
 
     loss: core.SampleModel
-    x: np.ndarray
+    x: chex.ArrayTree
     errors: np.ndarray
     log_deviations: ContextRegression
     scale_features: Features | None = None
     subspace: Subspace | None = None
+    information: float = 1.0
 
 
 def fit_networks(
     data: TrainingData, settings: NetworkSettings, recipe: Recipe, rng: np.random.Generator, execution: Execution
 ) -> FittedNetworks:
     """Means, variances, screening, the search and the members; then what the training rows say of the result."""
-    n, p = data.x.shape
-    rank = _rank(n, p, settings, recipe, execution)
-    centred = centre(data, settings, rng)
-    scaled = scale(data.cohort, centred.residuals, settings, rank)
+    rank = _rank(data, settings, recipe, execution)
+    if data.size_factors is None:
+        centred = centre(data, settings, rng)
+        resamples = rng.spawn(recipe.n_bootstraps if recipe.n_bootstraps > 1 else 0)
+        scaled = scale(data.cohort, centred, settings, rank, resamples)
+    else:
+        centred, scaled = model_counts(data, data.size_factors, settings)
     features = screen_edges(data.cohort, scaled, centred.means) if settings.screen_context else None
-    ensemble = fit_ensemble(pose(data, scaled, features, settings, recipe), data.cohort, recipe, rng, execution)
+    problem = pose(data, centred, scaled, features, settings, recipe)
+    ensemble = fit_ensemble(problem, data.cohort, recipe, rng, execution)
+    is_plain = (
+        isinstance(scaled.loss, core.ScaledNetworkModel)
+        and settings.standardize
+        and settings.network_class.unrestricted
+    )
     function = NetworkFunction(
         network_class=settings.network_class,
         design=data.design,
@@ -94,16 +110,19 @@ def fit_networks(
         features=features,
         raw_context=not settings.standardize,
         ensemble=ensemble,
+        detection=centred.detection,
+        logarithm=data.logarithm,
+        newcomers=fit_newcomers(data, settings.network_class.pairwise, rng) if is_plain else None,
+        of_counts=data.size_factors is not None,
     )
     return assess(function, data, centred.residuals)
 
 
-def _rank(n: int, p: int, settings: NetworkSettings, recipe: Recipe, execution: Execution) -> int | None:
+def _rank(data: TrainingData, settings: NetworkSettings, recipe: Recipe, execution: Execution) -> int | None:
     """The archetypes' rank, or `None` for whole ones. A fit that memory cannot hold is refused here."""
+    n, p = data.x.shape
     can_be_low = (
-        settings.network_class.unrestricted
-        and settings.variances_follow_context
-        and settings.prior_network is None
+        settings.network_class.unrestricted and settings.variances_follow_context and data.size_factors is None
     )
     rank = settings.rank
     if isinstance(rank, str):
@@ -113,46 +132,76 @@ def _rank(n: int, p: int, settings: NetworkSettings, recipe: Recipe, execution: 
         n_archetypes = recipe.n_archetypes or CONSTANTS.published_archetypes
         n_matrices = n_archetypes * (recipe.n_bootstraps + 8) + 4 * max(recipe.batch_size, 256)
         for check in (check_memory, execution.check_memory):
-            check(8 * n_matrices * p**2, f"Fitting whole archetypes of {p:,} genes", "Use the default rank.")
+            check(
+                8 * n_matrices * p**2,
+                f"Fitting whole archetypes of {p:,} genes",
+                "Keep fewer genes, or use the default rank.",
+            )
         return None
     if not can_be_low:
-        raise InputError('rank needs variances="context", no prior_network and an unrestricted network class.')
-    check_memory(24 * p * (p + n), f"Fitting {p:,} genes in {n:,} samples", "Keep fewer genes.")
+        raise InputError('rank needs variances="context", no size_factors and an unrestricted network class.')
+    check_memory(
+        4 * p * ((10 + recipe.n_bootstraps) * p + 8 * n),
+        f"Fitting {p:,} genes in {n:,} samples",
+        "Keep fewer genes.",
+    )
     return min(rank, p)
 
 
 def centre(data: TrainingData, settings: NetworkSettings, rng: np.random.Generator) -> Centred:
     """Stage 1: remove the means, which also fills any gaps."""
     centers, scales = data.genes.means, data.genes.scales
-    means, residuals = remove_means(data.cohort, data.x, settings.means_follow_context, rng)
+    floored = at_floor(data.x) if settings.variances_follow_context else np.zeros((1, 1), bool)
+    means, residuals = remove_means(
+        data.cohort, dithered(data.x, floored, rng), settings.means_follow_context, rng
+    )
+    detection = fit_detection(data.cohort, means.features, data.x, floored)
     if settings.standardize:
-        return Centred(centers, scales, means, residuals)
+        return Centred(centers, scales, means, residuals, detection)
     means, residuals = means.times(scales), residuals * scales.astype(np.float32)
     if settings.means_follow_context:
-        return Centred(centers, np.ones_like(scales), means, residuals)
+        return Centred(centers, np.ones_like(scales), means, residuals, detection)
     # The published recipe sees the values as they are, and mixes intercepts for them.
     values = residuals + (means.intercepts + centers.astype(np.float32))
     no_means = ContextRegression.constant(np.zeros_like(values[0]))
     return Centred(np.zeros_like(centers), np.ones_like(scales), no_means, values)
 
 
-def pooled_network(x: np.ndarray, sampling: Sampling, pairwise: bool) -> tuple[np.ndarray, np.ndarray]:
-    """One shrunk (p, p) network for centred rows, and the (p,) deviations that standardise them for it."""
-    if len(x) > CONSTANTS.most_pooled_rows:  # at random, since rows often come in a cycle of visits
-        rows = np.random.default_rng(0).choice(len(x), CONSTANTS.most_pooled_rows, replace=False)
-        x, sampling = x[rows], sampling.take(rows)
-    weighted = sampling.weighted(x)
-    scales = np.sqrt(np.mean(weighted**2, axis=0)) + 1e-12
-    spectrum = shrunk_covariance(weighted / scales, sampling.groups)
-    network, deviations = standard_form(spectrum.power(1 if pairwise else -1), pairwise)
-    return network, deviations * scales
+def model_counts(
+    data: TrainingData, size_factors: np.ndarray, settings: NetworkSettings
+) -> tuple[Centred, Scaled]:
+    """Stages 1 and 2 for counts: each gene's level and dispersion."""
+    if not settings.variances_follow_context:
+        raise InputError('size_factors need variances="context". For paper(), take logs of the counts.')
+    log_means, log_deviations, counts = fit_count_moments(data.cohort, data.x, size_factors)
+    scores, zeros = np.asarray(counts.scores), np.zeros(data.x.shape[1])
+    information = float(data.cohort.sampling.means(np.mean(counts.reliabilities, axis=1) ** 2))
+    x = counts, np.full(len(scores), 1 / information, np.float32)
+    scale_features = None if settings.network_class.pairwise else log_means.features
+    loss = core.CountNetworkModel(settings.network_class)
+    scaled = Scaled(loss, x, scores[data.cohort.judged], log_deviations, scale_features, information=information)
+    return Centred(zeros, zeros + 1, log_means, scores), scaled
 
 
-def scale(cohort: Cohort, residuals: np.ndarray, settings: NetworkSettings, rank: int | None) -> Scaled:
+def _used_columns(means: ContextRegression) -> np.ndarray:
+    return np.empty(0, int) if means.features is None else means.features.columns
+
+
+def scale(
+    cohort: Cohort,
+    centred: Centred,
+    settings: NetworkSettings,
+    rank: int | None,
+    resamples: list[np.random.Generator],
+) -> Scaled:
     """Stage 2: divide out the standard deviations, and pick the loss that suits what is left."""
     network_class, pairwise = settings.network_class, settings.network_class.pairwise
+    residuals = centred.residuals
     if rank is not None:
-        subspace, components, log_deviations = leading_subspace(cohort, residuals, pairwise, rank)
+        likely = _used_columns(centred.means)
+        subspace, components, log_deviations = fit_subspace(
+            cohort, residuals, pairwise, rank, likely, settings.prior_network, resamples
+        )
         errors = components[cohort.judged]
         return Scaled(core.SubspaceModel(pairwise), components, errors, log_deviations, subspace=subspace)
     if not settings.variances_follow_context:
@@ -183,12 +232,18 @@ def screen_edges(cohort: Cohort, scaled: Scaled, means: ContextRegression) -> Fe
     influences = edge_influences(errors, (weighted.T @ weighted)[pairs] / len(errors), pairs)
     if scaled.subspace is not None:  # there the diagonal is part of the network
         influences = np.c_[influences, errors**2]
-    likely = () if means.features is None else means.features.columns
-    return cohort.screen(influences, CONSTANTS.network_curves, CONSTANTS.network_rounds, likely)
+    likely = _used_columns(means)
+    features = cohort.screen(influences, CONSTANTS.network_curves, CONSTANTS.network_rounds, likely)
+    return features if scaled.subspace is not None else features.joined(screen_lone_edges(cohort, errors, likely))
 
 
 def pose(
-    data: TrainingData, scaled: Scaled, features: Features | None, settings: NetworkSettings, recipe: Recipe
+    data: TrainingData,
+    centred: Centred,
+    scaled: Scaled,
+    features: Features | None,
+    settings: NetworkSettings,
+    recipe: Recipe,
 ) -> Problem:
     """The networks as a loss like any other, with the candidates for stages 4 and 5."""
     cohort, pairwise = data.cohort, settings.network_class.pairwise
@@ -197,7 +252,7 @@ def pose(
     else:
         context = data.design.transform(data.frame, standardize=settings.standardize)
     side = None if scaled.scale_features is None else side_inputs(scaled.scale_features, cohort.context)
-    (n, p), n_features = scaled.x.shape, context.shape[1]
+    p, n_features = scaled.errors.shape[1], context.shape[1]
 
     if settings.penalized:
         is_low_rank = scaled.subspace is not None
@@ -207,42 +262,27 @@ def pose(
         candidates = [Candidate(n_archetypes, convex=settings.mixing == "convex")]
 
     def origin(candidate: Candidate, rows: np.ndarray) -> Parameters | None:
-        if candidate.from_pooled and side is not None:
-            return {"network": pooled_network(scaled.x[rows], cohort.sampling.take(rows), pairwise)[0]}
-        if settings.prior_network is not None:
+        if candidate.from_pooled and isinstance(scaled.loss, core.ScaledNetworkModel):
+            return {"network": pooled_network(np.asarray(scaled.x)[rows], cohort.sampling.take(rows), pairwise)[0]}
+        if settings.prior_network is not None and scaled.subspace is None:
             return {"network": settings.prior_network}
         # Zeros give all candidates one shape, and so one compiled program.
         return {"network": np.zeros((p, p))} if settings.penalized else None
 
-    mean_square = np.einsum("n,np,np->", cohort.weights, scaled.x, scaled.x, dtype=float) / n
+    def context_from(rows: np.ndarray) -> np.ndarray:
+        return rescreened(screen_edges(cohort.only(rows), scaled, centred.means), cohort.context, n_features)
+
+    empty_loss = np.inf
+    if isinstance(scaled.x, np.ndarray):
+        empty_loss = np.einsum("n,np,np->", cohort.weights, scaled.x, scaled.x, dtype=float) / len(context)
     return Problem(
         loss=scaled.loss,
         samples=core.Samples(context, scaled.x, side),
         candidates=candidates,
         searches=settings.penalized,
-        units=network_units(p, n_features) if settings.penalized else None,
+        units=network_units(p, n_features, scaled.information) if settings.penalized else None,
         steps=CONSTANTS.network_steps,
         origin=origin,
-        empty_loss=mean_square * p if pairwise else mean_square,
+        empty_loss=empty_loss * p if pairwise else empty_loss,
+        context_from=context_from if features is not None and n_features else None,
     )
-
-
-def assess(function: NetworkFunction, data: TrainingData, residuals: np.ndarray) -> FittedNetworks:
-    """Stage 6: the noise, the intervals and the familiar contexts, from the training rows."""
-    rows, sampling, context = data.cohort.judged, data.cohort.judged_sampling, data.cohort.context
-    networks = function(data.frame.iloc[rows])
-    z = (residuals[rows] * function.scales / networks.spreads).astype(np.float32)
-    noise = 1.0
-    if not function.network_class.pairwise:
-        some = np.sort(np.random.default_rng(0).permutation(len(z))[:_ROWS_FOR_NOISE])
-        noise = float(sampling.take(some).means(networks[some].joint_errors(z[some]) ** 2).mean())
-    intervals = None
-    if function.scale_features is not None:
-        intervals = edge_intervals(networks, z, sampling)
-
-    encoded = np.arange(context.shape[1]) if function.features is None else function.features.columns
-    relevant = np.unique(data.design.sources[encoded if function.ensemble.varies else []])
-    others = (function.means.features, function.log_deviations.features, function.scale_features)
-    used = np.concatenate([encoded, *(features.columns for features in others if features is not None)])
-    novelty = Novelty.fit(context, rows, np.unique(used))
-    return FittedNetworks(function, data.genes, noise, intervals, novelty, data.design.columns[relevant])

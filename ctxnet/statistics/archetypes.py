@@ -1,9 +1,11 @@
 """Fitted archetypes, whole or of low rank. Both give standardised networks with a zero diagonal."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from ctxnet.cohort.storage.records import Record, saved_as
 
@@ -58,15 +60,20 @@ class DenseArchetypes(Record):
 
 @dataclass(frozen=True)
 class LowRankArchetypes:
-    """A precision or covariance `shared + loadings @ (weights . cores) @ loadings.T`.
+    """A precision or covariance `shared + loadings @ (weights . cores) @ loadings.T + weights . singles`.
 
-    `shared` is (p, p) with a unit diagonal, `loadings` (p, r) and `cores` (K, r, r).
+    `shared` is (p, p) with a unit diagonal, `loadings` (p, r) and `cores` (K, r, r). The last archetypes may have
+    `singles`, which are sparse, symmetric and (p, p).
     """
 
     shared: np.ndarray
     loadings: np.ndarray
     cores: np.ndarray
     is_covariance: bool
+    singles: tuple[sparse.csr_array, ...] = ()
+
+    def _with_singles(self) -> Iterator[tuple[int, sparse.csr_array]]:
+        return enumerate(self.singles, start=len(self.cores) - len(self.singles))
 
     @cached_property
     def _diagonals(self) -> np.ndarray:
@@ -77,12 +84,18 @@ class LowRankArchetypes:
 
     def among(self, genes: np.ndarray) -> LowRankArchetypes:
         """The same edges, between the genes at these positions only."""
-        return replace(self, shared=self.shared[np.ix_(genes, genes)], loadings=self.loadings[genes])
+        singles = tuple(single[genes][:, genes] for single in self.singles)
+        return replace(
+            self, shared=self.shared[np.ix_(genes, genes)], loadings=self.loadings[genes], singles=singles
+        )
 
     def linear(self, weights: np.ndarray) -> np.ndarray:
         """The (n, p, p) off-diagonal parameters, before each sample's diagonal is scaled to one."""
         matrices = self.loadings @ np.tensordot(weights, self.cores, 1) @ self.loadings.T
         matrices += self.shared
+        for number, single in self._with_singles():
+            entries = single.tocoo()
+            matrices[:, entries.row, entries.col] += np.outer(weights[:, number], entries.data)
         np.einsum("nii->ni", matrices)[:] = 0
         return matrices if self.is_covariance else np.negative(matrices, out=matrices)
 
@@ -104,6 +117,8 @@ class LowRankArchetypes:
         roots = np.sqrt(self._diagonal(weights))
         scaled = z / roots
         moved = np.einsum("nk,knr->nr", weights, scaled @ self.loadings @ self.cores) @ self.loadings.T
+        for number, single in self._with_singles():
+            moved += weights[:, [number]] * (scaled @ single)
         others = scaled @ self.shared + moved - scaled * (1 + weights @ self._diagonals)
         return (others if self.is_covariance else -others) / roots
 
@@ -116,7 +131,13 @@ class LowRankArchetypes:
         loadings = self.loadings.astype(float)
         diagonals = self._diagonals.astype(float)
         products = self.cores @ (loadings.T @ loadings)
-        return np.tensordot(products, products, ((1, 2), (2, 1))) - diagonals @ diagonals.T
+        gram = np.tensordot(products, products, ((1, 2), (2, 1))) - diagonals @ diagonals.T
+        for number, single in self._with_singles():
+            with_cores = np.tensordot(self.cores, loadings.T @ (single @ loadings))
+            gram[number] += with_cores
+            gram[:, number] += with_cores
+            gram[number, -len(self.singles) :] += [np.sum(single * other, dtype=float) for other in self.singles]
+        return gram
 
 
 Archetypes = DenseArchetypes | LowRankArchetypes

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.statistics.basis import Basis
 from ctxnet.statistics.sampling import Sampling
 from ctxnet.statistics.screening import Features, screen
@@ -15,7 +16,7 @@ _MOST_JUDGED_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Cohort:
-    """Standardised (n, m) contexts with (n,) positive weights of mean one and (n,) group numbers."""
+    """Standardised (n, m) contexts with (n,) weights of mean one and (n,) group numbers."""
 
     context: np.ndarray
     weights: np.ndarray
@@ -33,14 +34,18 @@ class Cohort:
     @cached_property
     def judged(self) -> np.ndarray:
         """The rows for screening and intervals: all, or so many of a large cohort as are plenty."""
-        n = len(self.context)
-        if n <= _MOST_JUDGED_ROWS:
-            return np.arange(n)
-        return np.sort(np.random.default_rng(0).choice(n, _MOST_JUDGED_ROWS, replace=False))
+        return spaced_rows(len(self.context), _MOST_JUDGED_ROWS)
 
     @cached_property
     def judged_sampling(self) -> Sampling:
         return self.sampling.take(self.judged)
+
+    def only(self, rows: np.ndarray) -> Cohort:
+        """The same rows and basis, with no weight on any but these rows."""
+        weights = self.weights * np.isin(np.arange(len(self.weights)), rows)
+        cohort = Cohort(self.context, weights / weights.mean(), self.groups)
+        vars(cohort)["basis"] = self.basis
+        return cohort
 
     def screen(self, targets: np.ndarray, most_curves: int, rounds: int, likely: ArrayLike = ()) -> Features:
         """`screening.screen`, for targets of the `judged` rows."""

@@ -1,15 +1,17 @@
 """One covariance for all samples: a shrunk estimate, and missing values filled from it."""
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
 
-from ctxnet.cohort.statistics.splits import group_folds
+from ctxnet.cohort.statistics.splits import group_folds, spaced_rows
 from ctxnet.statistics.sampling import Sampling
 
 _FOLDS = 5
+_MOST_POOLED_ROWS = 20_000  # a pooled edge then has a standard error below 0.01
 _MANY_GENES = 1000
 _PRIOR_SAMPLES_PER_GENE = 2  # the weight of the identity in a quick ridge estimate
 _SMALLEST_EIGENVALUE = 1e-4
@@ -79,15 +81,30 @@ def standard_form(matrix: np.ndarray, is_covariance: bool) -> tuple[np.ndarray, 
     return (network, roots) if is_covariance else (-network, 1 / roots)
 
 
+def pooled_network(x: np.ndarray, sampling: Sampling, pairwise: bool) -> tuple[np.ndarray, np.ndarray]:
+    """One shrunk (p, p) network for centred rows, and the (p,) deviations that standardise them for it."""
+    rows = spaced_rows(len(x), _MOST_POOLED_ROWS)
+    sampling = sampling.take(rows)
+    weighted = sampling.weighted(x[rows])
+    scales = np.sqrt(np.mean(weighted**2, axis=0)) + 1e-12
+    spectrum = shrunk_covariance(weighted / scales, sampling.groups)
+    network, deviations = standard_form(spectrum.power(1 if pairwise else -1), pairwise)
+    return network, deviations * scales
+
+
 def fill_gaps(centred: np.ndarray, missing: np.ndarray, precision: np.ndarray, rng: np.random.Generator) -> None:
     """Overwrite missing entries with Gaussian draws given the rest of their row.
 
     Conditional means would be exact functions of the other genes, and would inflate every edge.
     """
     centred[missing] = 0
-    rows = np.flatnonzero(missing.any(1))
-    for row, linear_term in zip(rows, centred[rows] @ precision):
-        gaps = np.flatnonzero(missing[row])
+    rows_by_pattern = defaultdict(list)
+    for row in np.flatnonzero(missing.any(1)):
+        rows_by_pattern[missing[row].tobytes()].append(row)
+    linear_terms = centred @ precision
+    for rows in rows_by_pattern.values():
+        gaps = np.flatnonzero(missing[rows[0]])
+        entries = np.ix_(rows, gaps)
         block = precision[gaps[:, None], gaps].astype(float)
-        noise = np.linalg.cholesky(block) @ rng.standard_normal(len(gaps))
-        centred[row, gaps] = np.linalg.solve(block, noise - linear_term[gaps])
+        noise = np.linalg.cholesky(block) @ rng.standard_normal((len(gaps), len(rows)))
+        centred[entries] = np.linalg.solve(block, noise - linear_terms[entries].T).T

@@ -9,9 +9,6 @@ import numpy as np
 from scipy import special
 
 from ctxnet.cohort.storage.records import Record, saved_as
-from ctxnet.statistics.archetypes import embedding_axes
-from ctxnet.statistics.influence import edge_influences
-from ctxnet.statistics.sample_networks import SampleNetworks
 from ctxnet.statistics.sampling import Sampling
 
 _MOST_AXES = 30
@@ -32,23 +29,26 @@ class Axes(NamedTuple):
 
     def regressors(self, weights: np.ndarray) -> np.ndarray:
         """(n, 1 + axes) regressors: a constant, then the samples' coordinates along the axes."""
-        return np.c_[np.ones(len(weights)), (weights - self.center) @ self.directions]
+        return np.c_[np.ones(len(weights)), (weights[:, : len(self.center)] - self.center) @ self.directions]
 
 
-def main_axes(weights: np.ndarray, embedding: np.ndarray, sample_weights: np.ndarray) -> Axes:
+def main_axes(
+    weights: np.ndarray, embedding: np.ndarray, sample_weights: np.ndarray, most: int = _MOST_AXES
+) -> Axes:
     """The principal axes of the training rows' parameters.
 
     Args:
         weights: (n, K) mixing weights.
         embedding: as `embedding_axes` gives it.
         sample_weights: (n,) with a mean of one.
+        most: how many to keep.
     """
     n = len(weights)
     center = sample_weights @ weights / n
     embedded = (weights - center) @ embedding
     variances, directions = np.linalg.eigh((sample_weights * embedded.T) @ embedded / n)
     largest_first = np.flatnonzero(variances > _SMALLEST_SHARE * variances[-1] + _SMALLEST_VARIANCE)[::-1]
-    kept = largest_first[: min(_MOST_AXES, n // _ROWS_PER_AXIS)]
+    kept = largest_first[: min(most, _MOST_AXES, n // _ROWS_PER_AXIS)]
     return Axes(center, embedding @ directions[:, kept] / np.sqrt(variances[kept]))
 
 
@@ -66,6 +66,7 @@ class Intervals(Record):
         corrections: (1 + axes, d) coefficients.
         errors: standard errors of the coefficients: (d,) for independent rows, or (1 + axes, d) for groups.
         degrees: of freedom of those errors.
+        q_values: (d,) of the tests that each parameter is zero in every context, if they were made.
     """
 
     center: np.ndarray
@@ -73,6 +74,7 @@ class Intervals(Record):
     corrections: np.ndarray
     errors: np.ndarray
     degrees: float = np.inf
+    q_values: np.ndarray | None = None
 
     @classmethod
     def fit(cls, axes: Axes, weights: np.ndarray, influences_of: Influences, sampling: Sampling) -> Intervals:
@@ -80,7 +82,7 @@ class Intervals(Record):
         n = len(weights)
         regressors = axes.regressors(weights).astype(np.float32)
         row_weights = sampling.weights.astype(np.float32)[:, None]
-        blocks = [np.arange(n)] if sampling.blocks is None else sampling.rows_by_block
+        blocks = sampling.blocks or [np.arange(n)]
         sums = [np.zeros(())] * len(blocks)
         squares = np.zeros(())
         for number, block in enumerate(blocks):
@@ -100,45 +102,20 @@ class Intervals(Record):
             variances += np.linalg.solve(others, own - gram @ corrections) ** 2
         return cls(*axes, corrections, np.sqrt(variances * (1 - 1 / len(blocks))), len(blocks) - 1.0)
 
+    def of_some(self, positions: np.ndarray) -> Intervals:
+        """Those of some parameters."""
+        return Intervals(
+            self.center, self.axes, self.corrections[:, positions], self.errors[..., positions], self.degrees
+        )
+
+    def corrected(self, weights: np.ndarray, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (n, d) parameters without their shrinkage and their standard errors, given the samples' weights."""
+        regressors = Axes(self.center, self.axes).regressors(weights)
+        variances = regressors**2 @ np.broadcast_to(self.errors**2, self.corrections.shape)
+        return estimates + regressors @ self.corrections, np.sqrt(variances)
+
     def limits(self, weights: np.ndarray, estimates: np.ndarray, level: float) -> np.ndarray:
         """(2, n, d) lower and upper limits, given the samples' mixing weights and their (n, d) parameters."""
-        regressors = Axes(self.center, self.axes).regressors(weights)
-        corrected = estimates + regressors @ self.corrections
-        standard_errors = np.sqrt(regressors**2 @ np.broadcast_to(self.errors**2, self.corrections.shape))
+        corrected, standard_errors = self.corrected(weights, estimates)
         half_widths = special.stdtrit(self.degrees, (1 + level) / 2) * standard_errors
         return np.array([corrected - half_widths, corrected + half_widths])
-
-
-def edge_intervals(networks: SampleNetworks, z: np.ndarray, sampling: Sampling) -> Intervals:
-    """Fit intervals of the edges above the diagonal.
-
-    Args:
-        networks: those of n rows.
-        z: their (n, p) standard scores.
-        sampling: their weights and groups.
-    """
-    pairwise = networks.network_class.pairwise
-    pairs = np.triu_indices(z.shape[1], 1)
-    sources, targets = pairs
-    values = z if pairwise else networks.joint_errors(z)
-    values = values / sampling.deviations(values)
-
-    def influences_of(rows: np.ndarray) -> np.ndarray:
-        mixed = networks.archetypes.mix(networks.weights[rows])
-        edges = (mixed[:, sources, targets] + mixed[:, targets, sources]) / 2
-        # A partial correlation is minus the errors' correlation. But the errors were made with the estimate
-        # itself, which turns the sign of the influence back, so the correction is positive for both kinds.
-        return edge_influences(values[rows], edges if pairwise else -edges, pairs)
-
-    axes = main_axes(networks.weights, embedding_axes(networks.archetypes), sampling.weights)
-    return Intervals.fit(axes, networks.weights, influences_of, sampling)
-
-
-def edge_limits(intervals: Intervals, networks: SampleNetworks, level: float) -> np.ndarray:
-    """(2, n, p, p) lower and upper limits for `networks.edges()`."""
-    edges = networks.edges()
-    sources, targets = np.triu_indices(edges.shape[-1], 1)
-    limits = np.ones((2, *edges.shape), np.float32)
-    above = intervals.limits(networks.weights, edges[:, sources, targets], level).clip(-1, 1)
-    limits[..., sources, targets] = limits[..., targets, sources] = above
-    return limits

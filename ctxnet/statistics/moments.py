@@ -17,7 +17,7 @@ _FILLING_ROUNDS = 8
 _DEVIATION_ITERATIONS = 4
 _LARGEST_RELATIVE_SIZE = 8.0  # an outlying residual is clipped to so many times its gene's mean size
 _ROUNDS_PER_MEAN_FIT = 3
-_MEAN_SCREENING_ROUNDS = 4
+MEAN_SCREENING_ROUNDS = 4
 _DEVIATION_SCREENING_ROUNDS = 3
 
 
@@ -56,7 +56,7 @@ def _remove_complete_means(cohort: Cohort, x: np.ndarray, contextual: bool) -> R
     if not contextual:
         means = (cohort.weights @ x / len(x)).astype(np.float32)
         return Residuals(ContextRegression.constant(means), x - means)
-    features = cohort.screen(x[cohort.judged], MOST_CURVES, _MEAN_SCREENING_ROUNDS)
+    features = cohort.screen(x[cohort.judged], MOST_CURVES, MEAN_SCREENING_ROUNDS)
     ridge = fit_ridge(features(cohort.context), x, features.variances, cohort.sampling)
     return Residuals(ContextRegression(features, ridge.slopes, ridge.intercepts), x - ridge.held_out)
 

@@ -37,7 +37,7 @@ def fit_ridge(features: np.ndarray, targets: np.ndarray, variances: np.ndarray, 
     coefficients = (inverse @ products).astype(np.float32)
     if sampling.blocks is not None:
         held_out = np.empty_like(targets, np.float32)
-        for rows in sampling.rows_by_block:
+        for rows in sampling.blocks:
             smoother = np.linalg.solve(precision - weighted[rows].T.astype(float) @ design[rows], design[rows].T)
             held_out[rows] = smoother.T @ (products - weighted[rows].T @ targets[rows])
         return Ridge(coefficients[1:], coefficients[0], held_out)

@@ -1,4 +1,4 @@
-"""Rows that are copies of each other, and so no further evidence."""
+"""Rows by their values alone: an order that owes nothing to the given one, and which are copies."""
 
 import numpy as np
 import pandas as pd
@@ -7,6 +7,21 @@ from scipy.sparse.csgraph import connected_components
 
 _CHANCE = 0.01  # that a row has its like in the cohort, below which that is taken for a copy
 _COLUMNS_JUDGED = 200
+
+
+def _hashes(values: np.ndarray) -> np.ndarray:
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    multipliers = np.random.default_rng(0).integers(2**64, size=bits.shape[1], dtype=np.uint64)
+    return np.einsum("np,p->n", bits, multipliers)
+
+
+def canonical_order(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(n,) a shuffle of the rows that depends on their (n, p) values, and in a tie on (n,) `others`.
+
+    The first column leads, so that without ties its unit does not matter.
+    """
+    ordered = np.lexsort((others, _hashes(values), values[:, 0]))
+    return ordered[np.random.default_rng(0).permutation(len(ordered))]
 
 
 def _surprise(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -23,10 +38,9 @@ def with_copies_joined(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 
     Rows of a few discrete values also coincide by chance, and those stay apart.
     """
-    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
-    multipliers = np.random.default_rng(0).integers(2**64, size=bits.shape[1], dtype=np.uint64)
-    hashes = np.einsum("np,p->n", bits, multipliers)
-    _, firsts, kinds, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+    _, firsts, kinds, counts = np.unique(
+        _hashes(values), return_index=True, return_inverse=True, return_counts=True
+    )
     repeated = np.flatnonzero(counts > 1)
     if not len(repeated):
         return groups

@@ -7,18 +7,23 @@ correlate with functions of the context.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse, special, stats
+from scipy import linalg, special, stats
 
 from ctxnet.statistics.basis import ALONE, MOST_CURVES, Basis, product_terms
 from ctxnet.statistics.cohort import Cohort
-from ctxnet.statistics.covariance import shrunk_covariance
+from ctxnet.statistics.counts import count_influences, fit_count_moments
+from ctxnet.statistics.covariance import fill_gaps, shrunk_covariance
 from ctxnet.statistics.influence import edge_influences, tempered
 from ctxnet.statistics.moments import ContextRegression, remove_deviations, remove_means
+from ctxnet.statistics.sampling import Sampling
+from ctxnet.statistics.values import at_floor, dithered, fit_detection, is_expressed
 
 PRODUCTS = -1
 # The weight of a column's line and of its first curves. Smooth dependence is the likeliest.
 _CURVE_WEIGHTS = np.array([1.0, 0.7, 0.4, 0.25, 0.15])
 _MULTIPLIED_COLUMNS = 12
+_DRAWING_ROUNDS = 6
+_LEAST_VARIANCE = 0.7  # of the influences under any function, over that of all rows
 _FEWEST_DIFFERENT_ROWS = 6
 # Below these shares, a function that is adjusted for, or one that is tested, repeats the others.
 _FIXED_TOLERANCE = 1e-5
@@ -76,6 +81,14 @@ def context_functions(cohort: Cohort, sources: np.ndarray, adjusted: np.ndarray)
     return Functions(values[kept].T, term_sources[kept], _CURVE_WEIGHTS[terms[kept, 1]], fixed)
 
 
+class Rows(NamedTuple):
+    """The cohort, its (n, p) standardised expression or counts, and the counts' (n,) size factors."""
+
+    cohort: Cohort
+    x: np.ndarray
+    size_factors: np.ndarray | None
+
+
 class Half(NamedTuple):
     """One half of the cohort, with means, standard deviations and correlations estimated from it alone.
 
@@ -83,13 +96,13 @@ class Half(NamedTuple):
         functions: (n, F) functions of the context, free of what is adjusted for.
         influences: (n, edges) each row's influence on each edge, likewise.
         scores: (F, edges) `functions.T @ influences`.
-        grouping: (groups, n) sums rows into independent groups.
+        sampling: the rows' groups.
     """
 
     functions: np.ndarray
     influences: np.ndarray
     scores: np.ndarray
-    grouping: sparse.csr_array
+    sampling: Sampling
 
 
 def _trust(means: ContextRegression, context: np.ndarray) -> np.ndarray:
@@ -102,28 +115,54 @@ def _trust(means: ContextRegression, context: np.ndarray) -> np.ndarray:
     return np.minimum(leverages.mean() / leverages, 1)
 
 
-def half(
-    cohort: Cohort, x: np.ndarray, functions: Functions, rows: np.ndarray, partial: bool, rng: np.random.Generator
-) -> Half:
-    """Standardise these rows by their own fit, and score their influences on each edge against `functions`."""
-    groups = np.unique(cohort.groups[rows], return_inverse=True)[1]
-    subcohort = Cohort(cohort.context[rows], cohort.weights[rows], groups)
-    means = remove_means(subcohort, x[rows], True, rng)
-    z = remove_deviations(subcohort, means.values).values
-    precision = shrunk_covariance(z, groups).power(-1)
+def _with_silent_drawn(
+    z: np.ndarray, silent: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Standard scores whose silent ones are drawn as under the null, so that the other genes' edges stay alike."""
+    for _ in range(_DRAWING_ROUNDS if silent.any() else 0):
+        fill_gaps(z, silent, shrunk_covariance(z, groups).power(-1), rng)
+    return z
+
+
+def _influences(
+    cohort: Cohort, x: np.ndarray, partial: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, ContextRegression]:
+    """The rows' (n, edges) influences, which are zero where a gene is silent; and the fitted means."""
+    floored = at_floor(x)
+    means = remove_means(cohort, dithered(x, floored, rng), True, rng)
+    detection = fit_detection(cohort, means.regression.features, x, floored)
+    expressed = np.ones(x.shape, bool) if detection is None else is_expressed(detection, cohort.context)
+    z = _with_silent_drawn(remove_deviations(cohort, means.values).values, ~expressed, cohort.groups, rng)
+    precision = shrunk_covariance(z, cohort.groups).power(-1)
     # Tempered by their Mahalanobis size, elliptical rows keep their correlations whatever their tails.
     z = tempered(z, np.einsum("np,np->n", z @ precision, z))
     values = z @ precision if partial else z
     values /= values.std(0)
     pairs = np.triu_indices(x.shape[1], 1)
     influences = edge_influences(values, (values.T @ values)[pairs] / len(values), pairs)
-    trust = _trust(means.regression, subcohort.context)
+    if detection is not None:
+        counted = expressed[:, pairs[0]] & expressed[:, pairs[1]]
+        influences -= influences.sum(0, where=counted) / np.maximum(counted.sum(0), 1)
+        influences *= counted
+    return influences, means.regression
+
+
+def half(data: Rows, functions: Functions, rows: np.ndarray, partial: bool, rng: np.random.Generator) -> Half:
+    """Standardise these rows by their own fit, and score their influences on each edge against `functions`."""
+    cohort, x, size_factors = data
+    sampling = cohort.sampling.take(rows)
+    cohort = Cohort(cohort.context[rows], sampling.weights, sampling.groups)
+    if size_factors is None:
+        influences, means = _influences(cohort, x[rows], partial, rng)
+    else:
+        means, _, counts = fit_count_moments(cohort, x[rows], size_factors[rows])
+        influences = count_influences(counts, cohort.weights, np.triu_indices(x.shape[1], 1))
+    trust = _trust(means, cohort.context)
     fixed = trust * functions.fixed[rows]
     influences *= trust
     influences = _project_out(influences / (influences.std(0) + _TINY_DEVIATION), fixed)
     tested = _project_out(trust * functions.values[rows], fixed)
-    grouping = sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
-    return Half(tested, influences, tested.T @ influences, grouping)
+    return Half(tested, influences, tested.T @ influences, sampling)
 
 
 def simes(p_values: np.ndarray) -> np.ndarray:
@@ -136,9 +175,14 @@ def _membership(functions: Functions) -> np.ndarray:
     return (functions.sources[:, None] == np.unique(functions.sources)).astype(np.float32)
 
 
-def _one_sided(evidence: np.ndarray) -> np.ndarray:
-    """Upper-tail p-values of the self-normalised sums of independent terms along the first axis."""
-    return special.ndtr(-evidence.sum(0, dtype=float) / (np.linalg.norm(evidence, axis=0) + _TINY))
+def _one_sided(evidence: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """Upper-tail p-values of the sums of the rows' terms: self-normalised, or with groups by Student's t."""
+    total = evidence.sum(0, dtype=float)
+    if sampling.blocks is None:
+        return special.ndtr(-total / (np.linalg.norm(evidence, axis=0) + _TINY))
+    sums = np.array([evidence[rows].sum(0, dtype=float) for rows in sampling.blocks])
+    degrees = len(sums) - 2  # a label on groups has cost a mean and a slope
+    return special.stdtr(degrees, -total / (len(sums) * sums.std(0) / np.sqrt(degrees) + _TINY))
 
 
 def column_p_values(functions: Functions, first: Half, second: Half) -> tuple[float, np.ndarray]:
@@ -151,9 +195,9 @@ def column_p_values(functions: Functions, first: Half, second: Half) -> tuple[fl
     by_source, together = [], []
     for proposing, testing in ((first, second), (second, first)):
         agreement = testing.functions * (testing.influences @ proposing.scores.T)
-        evidence = testing.grouping @ (agreement @ (functions.weights[:, None] * _membership(functions)))
-        by_source.append(_one_sided(evidence))
-        together.append(_one_sided(evidence.sum(1)))
+        evidence = agreement @ (functions.weights[:, None] * _membership(functions))
+        by_source.append(_one_sided(evidence, testing.sampling))
+        together.append(_one_sided(evidence.sum(1), testing.sampling))
     columns = simes(np.array(by_source))
     any_source = simes(columns)
     all_sources = simes(np.array(together))
@@ -162,15 +206,25 @@ def column_p_values(functions: Functions, first: Half, second: Half) -> tuple[fl
 
 def _squared_scores(halves: tuple[Half, ...], mixing: np.ndarray | None = None) -> np.ndarray:
     """(F, edges) squared scores over their sandwich variances, of the functions or of mixtures of them."""
-    scores = np.zeros((), halves[0].scores.dtype)
-    variances = np.array(_TINY, halves[0].scores.dtype)
+    scores = squares = least = np.zeros((), halves[0].scores.dtype)
+    n_blocks = 0
     for part in halves:
         values = part.functions if mixing is None else part.functions @ mixing
         scores = scores + (part.scores if mixing is None else mixing.T @ part.scores)
-        # Weighting each row by its group's size bounds the variance of the group's sum.
-        sizes = part.grouping.T @ part.grouping.sum(1)
-        variances = variances + (values**2 * sizes[:, None]).T @ part.influences**2
-    return np.square(scores) / variances
+        # A product of two rare values that never meet has next to no variance, which is no evidence.
+        least = least + _LEAST_VARIANCE * np.sum(values**2, axis=0)[:, None]
+        if part.sampling.blocks is None:
+            squares = squares + np.square(values).T @ np.square(part.influences)
+        for rows in part.sampling.blocks or []:
+            squares = squares + np.square(values[rows].T @ part.influences[rows])
+            n_blocks += 1
+    if any(part.sampling.blocks is None for part in halves):
+        return np.square(scores) / (np.maximum(squares, least) + _TINY)
+    degrees = n_blocks - 1 - len(halves)
+    variances = np.maximum((squares - np.square(scores) / n_blocks) * n_blocks / degrees, least)
+    return (degrees - 0.5) * np.log1p(
+        np.square(scores) / (variances + _TINY) / degrees
+    )  # Student's t, made normal
 
 
 def edge_p_values(functions: Functions, halves: tuple[Half, ...], drivers: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.core import NetworkClass
 from ctxnet.statistics.archetypes import Archetypes
 from ctxnet.statistics.covariance import standard_form
@@ -43,6 +44,8 @@ class SampleNetworks:
         spreads: (n, p) standard deviations in the units of X, by which the genes are standardised.
         intercepts: archetypes of the standardised regressions' intercepts, if the model has any.
         noise: the variance of the standardised errors, which sets the overall size of precisions.
+        expressed: (n, p) flags, if any gene can be silent. A silent one has no edges.
+        logarithm: if the networks, the means and the spreads are those of log X.
     """
 
     network_class: NetworkClass
@@ -52,9 +55,35 @@ class SampleNetworks:
     spreads: np.ndarray
     intercepts: np.ndarray | None = None
     noise: float = 1.0
+    expressed: np.ndarray | None = None
+    logarithm: Rescaling | None = None
 
     def __getitem__(self, rows: slice | np.ndarray) -> SampleNetworks:
-        return replace(self, weights=self.weights[rows], means=self.means[rows], spreads=self.spreads[rows])
+        expressed = None if self.expressed is None else self.expressed[rows]
+        return replace(
+            self,
+            weights=self.weights[rows],
+            means=self.means[rows],
+            spreads=self.spreads[rows],
+            expressed=expressed,
+        )
+
+    def average(self) -> SampleNetworks:
+        """One sample with the mean of these samples' weights. A gene is silent there if it is in all."""
+        expressed = None if self.expressed is None else self.expressed.any(0, keepdims=True)
+        weights, means, spreads = (
+            part.mean(0, keepdims=True) for part in (self.weights, self.means, self.spreads)
+        )
+        return replace(self, weights=weights, means=means, spreads=spreads, expressed=expressed)
+
+    def standard_networks(self) -> np.ndarray:
+        """(n, p, p) coefficients among the standardised genes."""
+        networks = self.archetypes.mix(self.weights)
+        return (
+            networks
+            if self.expressed is None
+            else networks * (self.expressed[:, None] & self.expressed[..., None])
+        )
 
     def chunks(self, entries_per_sample: int | None = None) -> Iterator[slice]:
         """Runs of samples whose networks fit in a processor's cache."""
@@ -67,14 +96,15 @@ class SampleNetworks:
 
     def standardize(self, x: np.ndarray) -> np.ndarray:
         """(n, p) rows on the scale that the networks describe."""
+        x = x if self.logarithm is None else self.logarithm.apply(x)
         return ((x - self.means) / self.spreads).astype(np.float32)
 
     def coefficients(self) -> np.ndarray:
         """(n, p, p) regression coefficients in the units of X."""
-        return self.archetypes.mix(self.weights) * (self.spreads[:, None, :] / self.spreads[:, :, None])
+        return self.standard_networks() * (self.spreads[:, None, :] / self.spreads[:, :, None])
 
     def _standard_precisions(self) -> np.ndarray:
-        networks = self.archetypes.mix(self.weights).astype(float)
+        networks = self.standard_networks().astype(float)
         return positive_definite(np.eye(networks.shape[-1]) - (networks + networks.swapaxes(1, 2)) / 2)
 
     def precisions(self) -> np.ndarray:
@@ -87,7 +117,7 @@ class SampleNetworks:
             edges = standard_form(self._standard_precisions(), is_covariance=False)[0]
             edges = (edges + edges.swapaxes(1, 2)) / 2
         else:
-            edges = signed_root(self.archetypes.mix(self.weights))
+            edges = signed_root(self.standard_networks())
         np.einsum("nii->ni", edges)[:] = 1
         return edges
 
@@ -95,10 +125,11 @@ class SampleNetworks:
         """(n, p) errors of predicting each standardised gene from the observed others. A missing one is zero."""
         missing = np.isnan(z)
         known = np.where(missing, 0, z)
-        errors = known - self.archetypes.predict(self.weights, known) - self._offsets()
+        expressed = True if self.expressed is None else self.expressed
+        errors = known - expressed * self.archetypes.predict(self.weights, expressed * known) - self._offsets()
         for row in np.flatnonzero(missing.any(1)):
             gaps = missing[row]
-            system = np.eye(len(gaps)) - self.archetypes.mix(self.weights[[row]])[0]
+            system = np.eye(len(gaps)) - self[row : row + 1].standard_networks()[0]
             # Substitute the missing genes' own equations into those of the others.
             substitution = np.linalg.lstsq(system[np.ix_(gaps, gaps)], system[gaps])[0]
             diagonal = 1 - np.einsum("jg,gj->j", system[:, gaps], substitution)
@@ -112,24 +143,30 @@ class SampleNetworks:
         z = self.standardize(x)
         chunks = self.chunks(_VECTORS_PER_SAMPLE * x.shape[1])
         errors = np.vstack([self[rows].joint_errors(z[rows]) for rows in chunks])
-        return self.means + self.spreads * (np.nan_to_num(z) - errors)
+        predicted = self.means + self.spreads * (np.nan_to_num(z) - errors)
+        return (
+            predicted
+            if self.logarithm is None
+            else self.logarithm.restore(predicted, self.noise * self.spreads**2)
+        )
+
+    def _pairwise_squares(self, x: np.ndarray) -> np.ndarray:
+        """(n, p) each gene's squared errors given one other, summed over those and divided by the observed genes."""
+        z, networks = self.standardize(x), self.standard_networks()
+        predicted = self.means[:, None] + self.spreads[:, None] * (networks * z[:, :, None] + self._offsets())
+        if self.logarithm is not None:
+            predicted = self.logarithm.restore(predicted, self.spreads[:, None] ** 2 * (1 - networks**2).clip(0))
+        errors = x[:, None] - predicted
+        np.einsum("nii->ni", errors)[:] = 0
+        return np.nansum(errors**2, axis=1) / np.sum(~np.isnan(x), axis=1, keepdims=True)
 
     def mean_squared_errors(self, x: np.ndarray) -> np.ndarray:
         """(n,) errors in the units of X, averaged over observed genes or ordered pairs of them."""
-        errors = np.empty(len(x))
-        pairwise = self.network_class.pairwise
-        for rows in self.chunks(None if pairwise else _VECTORS_PER_SAMPLE * x.shape[1]):
-            part = self[rows]
-            z = part.standardize(x[rows])
-            n_observed = (~np.isnan(z)).sum(1)
-            if pairwise:
-                pairs = z[:, None] - part.archetypes.mix(part.weights) * z[:, :, None] - part._offsets()
-                np.einsum("nii->ni", pairs)[:] = 0
-                squares = np.nansum(pairs**2, axis=1) / n_observed[:, None]
-            else:
-                squares = np.where(np.isnan(z), 0, part.joint_errors(z)) ** 2
-            errors[rows] = np.nansum(squares * part.spreads**2, axis=1) / n_observed
-        return errors
+        if self.network_class.pairwise:
+            squares = np.vstack([self[rows]._pairwise_squares(x[rows]) for rows in self.chunks()])
+        else:
+            squares = (x - self.predictions(x)) ** 2
+        return np.nansum(squares, axis=1, dtype=float) / np.sum(~np.isnan(x), axis=1)
 
     def log_likelihoods(self, x: np.ndarray) -> np.ndarray:
         """(n,) Gaussian log-densities of the observed genes."""
@@ -150,4 +187,6 @@ class SampleNetworks:
             distances = np.einsum("ni,ni->n", z, (precisions @ z[..., None])[..., 0]) / self.noise
             log_normalisers = (np.log(2 * np.pi * self.noise * part.spreads**2) * observed).sum(1)
             densities[rows] = (np.linalg.slogdet(precisions)[1] - distances - log_normalisers) / 2
+        if self.logarithm is not None:  # its Jacobian
+            densities -= np.nansum(self.logarithm.apply(x) + np.log(self.logarithm.units), axis=1)
         return densities

@@ -13,7 +13,7 @@ _MOST_BLOCKS = 50
 
 @dataclass(frozen=True)
 class Sampling:
-    """(n,) positive weights of mean one, and (n,) numbers of independent groups, from zero up."""
+    """(n,) weights of mean one, and (n,) numbers of independent groups, from zero up."""
 
     weights: np.ndarray
     groups: np.ndarray
@@ -24,15 +24,14 @@ class Sampling:
         return Sampling(weights / weights.mean(), np.unique(self.groups[rows], return_inverse=True)[1])
 
     @cached_property
-    def blocks(self) -> np.ndarray | None:
-        """(n,) numbers of a few independent sets of whole groups, or `None` if all rows are independent."""
-        return None if self.groups.max() + 1 == len(self.groups) else self.groups % _MOST_BLOCKS
-
-    @cached_property
-    def rows_by_block(self) -> list[np.ndarray]:
-        """The rows of each of the `blocks`."""
-        assert self.blocks is not None
-        return [np.flatnonzero(self.blocks == block) for block in range(self.blocks.max() + 1)]
+    def blocks(self) -> list[np.ndarray] | None:
+        """The rows of a few independent sets of whole groups, or `None` if all rows are independent."""
+        n_groups = self.groups.max() + 1
+        if n_groups == len(self.groups):
+            return None
+        return [
+            np.flatnonzero(self.groups % _MOST_BLOCKS == block) for block in range(min(n_groups, _MOST_BLOCKS))
+        ]
 
     @cached_property
     def counts(self) -> np.ndarray:

@@ -36,6 +36,12 @@ class Features(Record):
     scales: np.ndarray
     variances: np.ndarray
 
+    @classmethod
+    def none(cls, basis: Basis) -> Features:
+        """Without any term."""
+        nothing = np.empty(0, np.float32)
+        return cls(basis, np.empty((0, 3), int), nothing, nothing, nothing)
+
     def __call__(self, context: np.ndarray) -> np.ndarray:
         """(n, F) features of a standardised (n, m) context."""
         return (self.basis.evaluate(context, self.terms) - self.centers) / self.scales
@@ -44,6 +50,23 @@ class Features(Record):
     def columns(self) -> np.ndarray:
         """The context columns that some term uses."""
         return np.setdiff1d(self.terms[:, [0, 2]], ALONE)
+
+    def take(self, positions: np.ndarray) -> Features:
+        """Some of the terms."""
+        parts = self.terms, self.centers, self.scales, self.variances
+        return Features(self.basis, *(part[positions] for part in parts))
+
+    def strongest(self, count: int) -> Features:
+        """At most so many terms, by falling prior variance."""
+        return self.take(np.argsort(-self.variances, kind="stable")[:count])
+
+    def joined(self, other: Features) -> Features:
+        """With the terms of another screening of the same rows, which keep their variances only if they are new."""
+        parts = (
+            (getattr(self, name), getattr(other, name)) for name in ("terms", "centers", "scales", "variances")
+        )
+        both = Features(self.basis, *map(np.concatenate, parts))
+        return both.take(np.unique(both.terms, axis=0, return_index=True)[1])
 
 
 def effective_dimension(targets: np.ndarray) -> float:
@@ -68,14 +91,14 @@ def _score_p_values(
     squared_norms = np.einsum("nd,nd->n", errors, errors) * weights**2
     dimension = effective_dimension(sampling.weighted(errors))
     if sampling.blocks is not None:
-        totals = np.array([weights[rows] @ errors[rows] for rows in sampling.rows_by_block])
+        totals = np.array([weights[rows] @ errors[rows] for rows in sampling.blocks])
         dimension = min(dimension, effective_dimension(totals))
 
     def scores_and_variances(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if sampling.blocks is None:
             return (values.T * weights) @ errors, squared_norms @ np.square(values, out=values)
         scores, variances = np.zeros((values.shape[1], errors.shape[1]), errors.dtype), np.zeros(values.shape[1])
-        for rows in sampling.rows_by_block:
+        for rows in sampling.blocks:
             own = (values[rows].T * weights[rows]) @ errors[rows]
             scores += own
             # Centring has taken a block's share of the mean out of its errors.
@@ -129,8 +152,7 @@ def screen(
     """
     step = math.ceil(targets.shape[1] / _MOST_TARGETS)
     targets = sampling.standardize(targets[:, ::step])
-    nothing = np.empty(0, np.float32)
-    features = Features(basis, np.empty((0, 3), int), nothing, nothing, nothing)
+    features = Features.none(basis)
     errors = targets
     lines = basis.main_terms(0)
     favoured = np.isin(lines[:, 0], likely)

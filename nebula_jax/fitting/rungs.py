@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ctxnet.cohort.statistics.splits import spaced_rows
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.fitting.search import Search
 from nebula_jax.statistics import geometry
@@ -66,7 +67,7 @@ class Rungs:
     def _links(self) -> tuple[np.ndarray, sparse.csr_array, sparse.csr_array]:
         """Some rows, and their graphs of near neighbours and of neighbourhoods."""
         points, constants = self.search.points, self.search.constants
-        rows = geometry.spaced_rows(len(points), _LINKED_ROWS)
+        rows = spaced_rows(len(points), _LINKED_ROWS)
         wide = max(constants.neighbours, int(constants.neighbour_share * len(rows)))
         near, neighbourhoods = (
             geometry.neighbour_graph(points[rows], count) for count in (constants.neighbours, wide)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ctxnet.cohort.statistics.splits import spaced_rows
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.fitting.records import InputLayout
 from nebula_jax.inputs.cohort import Inputs
-from nebula_jax.statistics.geometry import spaced_rows
 from nebula_jax.statistics.structure import dependence_p_value
 
 _ENTRIES = 2**25

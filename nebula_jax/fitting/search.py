@@ -8,6 +8,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
 
 from ctxnet.cohort.statistics.scaling import renumber
+from ctxnet.cohort.statistics.splits import spaced_rows
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.statistics import geometry, mixtures
 
@@ -43,7 +44,7 @@ class Search:
         self.most_clusters = most_clusters
         self.min_size = min_size
         self.constants = constants
-        self.landmarks = geometry.spaced_rows(len(points), n_landmarks)
+        self.landmarks = spaced_rows(len(points), n_landmarks)
 
     @cached_property
     def _spectral(self) -> np.ndarray:

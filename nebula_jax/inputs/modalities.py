@@ -13,6 +13,7 @@ from scipy import sparse
 
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.devices import SAMPLES, pad_rows, padded_length, shard
+from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.cohort.tables import (
     ABSENT,
@@ -34,7 +35,7 @@ from nebula_jax.core.observations import SparseBlocks
 from nebula_jax.inputs import likelihoods
 from nebula_jax.inputs.graph import text_names
 from nebula_jax.inputs.likelihoods import Matrix
-from nebula_jax.inputs.preparation import Rescaling, linked_features
+from nebula_jax.inputs.linkage import linked_features
 
 _LIBRARY_FEATURES = 100
 _LIBRARY_SIZE = 10_000

@@ -30,11 +30,6 @@ def nearest(points: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
     return nearest_center(np.array([points[group].mean(0) for group in groups]), points)
 
 
-def spaced_rows(n: int, most: int) -> np.ndarray:
-    """At most so many of n rows, always the same. They are scattered, since cohorts are often sorted."""
-    return np.sort(np.random.default_rng(0).permutation(n)[:most])
-
-
 def principal_axes(points: np.ndarray, most: int) -> np.ndarray:
     """(d, k) at most so many of the points' principal axes, and none without variance."""
     _, lengths, axes = np.linalg.svd((points - points.mean(0)).astype(float), full_matrices=False)

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import stats
 from scipy.cluster.hierarchy import linkage
 
-from nebula_jax.statistics.geometry import principal_scores, spaced_rows
+from ctxnet.cohort.statistics.splits import spaced_rows
+from nebula_jax.statistics.geometry import principal_scores
 
 _WILDEST = 4  # standard deviations
 _NARROW = 30

@@ -8,8 +8,9 @@ from scipy import sparse, stats
 from sklearn.metrics import adjusted_rand_score as ari
 
 from benchmarks.nothing import INDEPENDENT
+from ctxnet.cohort.statistics.rescaling import Rescaling
 from nebula_jax import Nebula
-from nebula_jax.inputs.preparation import Rescaling, linked_features
+from nebula_jax.inputs.linkage import linked_features
 from nebula_jax.statistics.structure import clumping, dependence_p_value
 from nebula_jax.statistics.valleys import Pair
 from tests.cohorts import N, P
@@ -142,7 +143,7 @@ def test_frequent_alterations_of_their_own_make_no_clusters(kind, rng):
 
 
 def test_copy_number_segments_count_once(rng, monkeypatch):
-    monkeypatch.setattr("nebula_jax.inputs.preparation._FEATURES_AT_ONCE", 64)
+    monkeypatch.setattr("nebula_jax.inputs.linkage._FEATURES_AT_ONCE", 64)
     segments = np.repeat(rng.choice([-1, 0, 1], (N, 10), p=[0.15, 0.7, 0.15]), 50, axis=1)
     assert np.flatnonzero(~linked_features(segments)).tolist() == list(range(0, 500, 50))
     assert ari(TRUTH, fit({"rna": three_groups(rng), "cna": segments}).labels_) > 0.9

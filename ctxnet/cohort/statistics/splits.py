@@ -31,6 +31,11 @@ def hold_out(groups: np.ndarray, fraction: float, n_folds: int, rng: np.random.G
     return _folds(rng.permutation(n_groups)[groups] // size, min(n_folds, n_groups // size))
 
 
+def spaced_rows(n: int, most: int) -> np.ndarray:
+    """At most so many of n rows, always the same. They are scattered, since cohorts are often sorted."""
+    return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).permutation(n)[:most])
+
+
 def bootstrap(rows: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw as many groups as `rows` holds, with replacement. Rows appear as often as their group."""
     present, members = np.unique(groups[rows], return_inverse=True)

@@ -1,13 +1,14 @@
-"""What is done to a modality's values before the model sees them, as learned from the training samples."""
+"""What is done to a table's values before a model sees them, as learned from the training samples."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse, stats
 
+from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.cohort.storage.records import Record, saved_as
-from nebula_jax.inputs.likelihoods import Matrix
-from nebula_jax.statistics.geometry import spaced_rows
+
+Matrix = np.ndarray | sparse.csr_array
 
 _ROWS = 1000
 _ENTRIES = 2**23
@@ -16,14 +17,13 @@ _JUDGED_FEATURES = 2000
 _SKEWED = 0.75
 _LARGEST_LOG = 25  # no assay's values exceed this on a log scale, even of base 2
 _WILD = 1.5  # times the range of all but the most extreme hundredth, beyond that range
-_LINKED = 0.8
-_FEATURES_AT_ONCE = 1024
 
 
-def _some_rows(values: Matrix) -> np.ndarray:
+def some_rows(values: Matrix) -> np.ndarray:
+    """Enough rows to judge a table by: dense, and without gaps."""
     n, p = values.shape
     rows = values[spaced_rows(n, int(np.clip(_ENTRIES // p, _FEWEST_ROWS, _ROWS)))]
-    return (rows.toarray() if sparse.issparse(rows) else rows).astype(np.float32)
+    return _filled(_dense(rows).astype(np.float32))
 
 
 def _filled(values: np.ndarray) -> np.ndarray:
@@ -64,10 +64,10 @@ class Rescaling(Record):
     highest: np.ndarray | None
 
     @classmethod
-    def fit(cls, values: Matrix) -> Rescaling:
-        """Learn from (n, p) continuous values, with NaN for gaps."""
-        rows = _filled(_some_rows(values))
-        floors, units = _logarithm(rows)
+    def fit(cls, values: Matrix, logarithms: bool = True) -> Rescaling:
+        """Learn from (n, p) continuous values, with NaN for gaps, and whether `logarithms` may be taken."""
+        rows = some_rows(values)
+        floors, units = _logarithm(rows) if logarithms else (None, None)
         logs = cls(floors, units, None, None)
         if sparse.issparse(values):
             return logs
@@ -88,6 +88,20 @@ class Rescaling(Record):
         values = _dense(values)
         is_tame = (np.fmin.reduce(values) >= self.lowest) & (np.fmax.reduce(values) <= self.highest)
         return values if is_tame.all() else values.clip(self.lowest, self.highest)
+
+    def pulled_in(self, values: np.ndarray) -> np.ndarray:
+        """(n, p) values whose wild ones are at the edge of the others' range. They are copied only if they change."""
+        assert self.lowest is not None and self.highest is not None
+        is_wild = (values < self.lowest) | (values > self.highest)
+        if not is_wild.any():
+            return values
+        others = np.where(is_wild, np.nan, values)
+        return values.clip(np.fmin.reduce(others), np.fmax.reduce(others))
+
+    def restore(self, logs: np.ndarray, variances: np.ndarray | float = 0) -> np.ndarray:
+        """The expected (..., p) values whose logarithms have these means and variances."""
+        assert self.floors is not None and self.units is not None
+        return self.floors + self.units * np.expm1(np.minimum(logs + variances / 2, 2 * _LARGEST_LOG))
 
     def describe(self) -> str:
         """In words."""
@@ -118,24 +132,3 @@ def _logarithm(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | tuple[None, 
         return None, None
     floors = rows.min(0)  # as of linear values that were standardised
     return floors, np.where(np.ptp(rows, axis=0) > 0, (rows.mean(0) - floors) / 4, 1).astype(np.float32)
-
-
-def linked_features(values: Matrix) -> np.ndarray:
-    """(p,) flags of the features that nearly repeat an earlier one, as the genes of a copy-number segment do.
-
-    Features are compared within blocks, and with all that have been repeated.
-    That finds any large group in linear time.
-    """
-    rows = _filled(_some_rows(values))
-    centred = rows - rows.mean(0)
-    unit = np.ascontiguousarray((centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-6)).T)
-    linked = np.zeros(len(unit), bool)
-    repeated: list[int] = []
-    for block in np.split(np.arange(len(unit)), range(_FEATURES_AT_ONCE, len(unit), _FEATURES_AT_ONCE)):
-        linked[block] = (np.abs(unit[block] @ unit[repeated].T) > _LINKED).any(1)
-        later_copies = np.triu(np.abs(unit[block] @ unit[block].T) > _LINKED, 1)
-        for position in np.flatnonzero(later_copies.any(1)):
-            if not linked[block[position]]:
-                linked[block[later_copies[position]]] = True
-                repeated.append(int(block[position]))
-    return linked

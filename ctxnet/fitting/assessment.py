@@ -1,0 +1,38 @@
+"""The last stage of a fit of networks: what the training rows say of them."""
+
+import numpy as np
+
+from ctxnet.cohort.statistics.splits import spaced_rows
+from ctxnet.fitting.data import TrainingData
+from ctxnet.fitting.network_records import FittedNetworks, NetworkFunction
+from ctxnet.statistics.edge_intervals import edge_intervals
+from ctxnet.statistics.novelty import Novelty
+
+_ROWS_FOR_NOISE = 2000
+
+
+def assess(function: NetworkFunction, data: TrainingData, residuals: np.ndarray) -> FittedNetworks:
+    """Stage 6: the noise, the intervals and the familiar contexts."""
+    rows, sampling, context = data.cohort.judged, data.cohort.judged_sampling, data.cohort.context
+    noise, intervals = 1.0, None
+    if not function.of_counts:
+        frame = data.frame.iloc[rows]
+        networks = function(frame)
+        z = (residuals[rows] * function.scales / networks.spreads).astype(np.float32)
+        if not function.network_class.pairwise:
+            some = spaced_rows(len(z), _ROWS_FOR_NOISE)
+            noise = float(sampling.take(some).means(networks[some].joint_errors(z[some]) ** 2).mean())
+        if function.scale_features is not None or function.subspace is not None:
+            intervals = edge_intervals(networks, z, sampling, function.interval_inputs(frame, networks))
+
+    encoded = np.arange(context.shape[1]) if function.features is None else function.features.columns
+    moving = [] if function.moving_edges is None else [function.moving_edges.functions.features]
+    rewiring = [
+        encoded if function.ensemble.varies else encoded[:0],
+        *(own.columns for own in moving if own is not None),
+    ]
+    relevant = np.unique(data.design.sources[np.concatenate(rewiring)])
+    others = (function.means.features, function.log_deviations.features, function.scale_features, *moving)
+    used = np.concatenate([encoded, *(features.columns for features in others if features is not None)])
+    novelty = Novelty.fit(context, rows, np.unique(used))
+    return FittedNetworks(function, data.genes, noise, intervals, novelty, data.design.columns[relevant])
