@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ctxnet.cohort.simulated import NetworkCohort, draw_from_precisions, random_network
+from ctxnet.statistics.covariance import standard_form
 
 
 def varied_cohort(
@@ -55,6 +56,32 @@ def wide_cohort(n: int, p: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     expression = rng.standard_normal((n, p), "f4")
     expression += programmes.astype("f4") @ loadings.astype("f4")
     return context, expression
+
+
+def rewired_cohort(n: int, p: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """Contexts, expression, and the (4, p, p) partial correlations of four diseases, among five columns of noise.
+
+    A gene has about two edges in all diseases, and a quarter of the genes one more in each alone. Ten programmes
+    move all genes.
+    """
+    rng = np.random.default_rng(seed)
+
+    def matching(n_edges: int, size: float) -> np.ndarray:
+        upper = np.zeros((p, p))
+        upper[*rng.permutation(p)[: 2 * n_edges].reshape(2, -1)] = size * rng.choice([-1, 1], n_edges)
+        return upper + upper.T
+
+    shared, disease = matching(p // 2, 0.25) + matching(p // 2, 0.2), rng.integers(4, size=n)
+    loadings = 0.25 * rng.normal(size=(p, 10))
+    expression, networks = rng.normal(size=(4, p))[disease].astype("f4"), []
+    for number in range(4):
+        covariance = np.linalg.inv(np.eye(p) - shared - matching(p // 8, 0.45)) + loadings @ loadings.T
+        expression[disease == number] += (
+            rng.normal(size=(np.sum(disease == number), p)) @ np.linalg.cholesky(covariance).T
+        )
+        networks.append(standard_form(np.linalg.inv(covariance), is_covariance=False)[0])
+    context = pd.DataFrame(rng.normal(size=(n, 5))).add_prefix("noise").assign(disease=disease.astype(str))
+    return context, expression, np.array(networks, "f4")
 
 
 def as_context(cohort: NetworkCohort) -> pd.DataFrame:

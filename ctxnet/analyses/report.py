@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from ctxnet.analyses.gain import baselines
-from ctxnet.analyses.rewiring import FEWEST_GROUPS, rewiring_test
+from ctxnet.analyses.rewiring import FEWEST_GROUPS, FEWEST_ROWS, rewiring_test
 from ctxnet.analyses.subtypes import subtype_edges
 from ctxnet.cohort.checks import check_present, some
 from ctxnet.cohort.page import Page, in_words, is_grouping
@@ -42,8 +42,11 @@ def _edges(model: ContextualizedNetworks, C: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rewiring(C: pd.DataFrame, x: pd.DataFrame, groups: np.ndarray) -> tuple[str, pd.DataFrame]:
-    if groups.max() + 1 < FEWEST_GROUPS:
-        return f"That cannot be tested on fewer than {FEWEST_GROUPS} independent samples.", pd.DataFrame()
+    if len(groups) < FEWEST_ROWS or groups.max() + 1 < FEWEST_GROUPS:
+        return (
+            f"That cannot be tested on fewer than {FEWEST_ROWS} samples in {FEWEST_GROUPS} groups.",
+            pd.DataFrame(),
+        )
     subject = "genes"
     if x.shape[1] > _GENES_TESTED:
         count = min(_GENES_DRAWN, len(x) // 8)

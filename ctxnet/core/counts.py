@@ -17,9 +17,7 @@ from ctxnet.core.model import Parameters, SampleModel, Shapes
 from ctxnet.core.networks import Matrix, NetworkClass, dense, lasso, projected, symmetric_without_diagonal
 
 _LARGEST_SCORE = 8.0  # a rarer count is a cell of another kind
-_LEAST_RELIABILITY = (
-    0.2  # below this a gene's edges fade, since noise would leave the Markov loss without a minimum
-)
+_LEAST_RELIABILITY = 0.2  # below this a gene is mostly noise, and its partial correlations fade
 
 
 class Counts(NamedTuple):
@@ -31,17 +29,17 @@ class Counts(NamedTuple):
         dispersions: (p,) the squared coefficients of variation of the expression behind them.
     """
 
-    values: chex.Array
-    means: chex.Array
-    dispersions: chex.Array
+    values: jax.Array
+    means: jax.Array
+    dispersions: jax.Array
 
     @property
-    def reliabilities(self) -> chex.Array:
+    def reliabilities(self) -> jax.Array:
         """(p,) the shares of the counts' variances that are not Poisson noise."""
         return self.dispersions * self.means / (1 + self.dispersions * self.means)
 
     @property
-    def scores(self) -> chex.Array:
+    def scores(self) -> jax.Array:
         """(p,) the best linear estimates of v, whose expectations are `reliabilities * v`."""
         scores = self.dispersions**0.5 * (self.values - self.means) / (1 + self.dispersions * self.means)
         return scores.clip(max=_LARGEST_SCORE)
@@ -72,17 +70,18 @@ def count_correlation_loss(network: Matrix, counts: Counts, l1: chex.Numeric | N
 
 
 def count_markov_loss(
-    network: Matrix, log_scales: jax.Array, counts: Counts, l1: chex.Numeric | None = None
+    network: Matrix, log_scales: jax.Array, counts: Counts, ridge: chex.Numeric, l1: chex.Numeric | None = None
 ) -> jax.Array:
     """The pseudo-deviance `|z - z B|**2 - 2 * sum(log_scales)` of `z = v * exp(log_scales)`, without its noise.
 
-    It is weighted by the square of the cell's mean reliability. With few cells for its genes it need not be
-    convex, so train it with a penalty.
+    It is weighted by the square of the cell's mean reliability. Without its noise a sample covariance need not be
+    positive, and then the loss has no minimum. So the correlations R are taken as `(R + ridge * I) / (1 + ridge)`.
 
     Args:
-        network: (p, p), or a `MixedMatrix`. The partial correlations B are its symmetric part, without the diagonal.
+        network: (p, p), or a `MixedMatrix`. B is its symmetric part, without the diagonal.
         log_scales: (p,) minus the logs of the standard deviations of v, given the other genes.
         counts: one cell's.
+        ridge: about `2 * sqrt(p / n) / reliability` for n cells in a context.
         l1: the strength of a lasso. With `None` it is never computed.
 
     Returns:
@@ -91,7 +90,7 @@ def count_markov_loss(
     edges = projected(network, symmetric_without_diagonal)
     edges = edges if isinstance(edges, MixedMatrix) else MixedMatrix.of(edges)
     scales = jnp.exp(log_scales)
-    z = scales * counts.scores / jnp.maximum(counts.reliabilities, _LEAST_RELIABILITY)
+    z = scales * counts.scores / jnp.maximum(counts.reliabilities, _LEAST_RELIABILITY) / (1 + ridge) ** 0.5
     noise = (z**2 - scales**2) @ (1 + edges.row_squares())
     deviance = jnp.sum((z - z @ edges) ** 2) - noise - 2 * jnp.sum(log_scales)
     return jnp.mean(counts.reliabilities) ** 2 * deviance + lasso(edges, l1)
@@ -99,7 +98,7 @@ def count_markov_loss(
 
 @dataclass(frozen=True)
 class CountNetworkModel(SampleModel):
-    """The `SampleModel` of a (p, p) "network" behind counts. Its x is a pair of `Counts` and a weight.
+    """The `SampleModel` of a (p, p) "network" behind counts. Its x is `Counts`, a weight and any ridge.
 
     Attributes:
         network_class: its `pairwise` picks `count_correlation_loss`, or else `count_markov_loss`.
@@ -108,18 +107,20 @@ class CountNetworkModel(SampleModel):
     network_class: NetworkClass
     factored: ClassVar[bool] = True
 
-    def shapes(self, x: tuple[Counts, jax.Array]) -> Shapes:
+    def shapes(self, x: tuple[Counts, jax.Array, jax.Array]) -> Shapes:
         return {"network": x[0].values.shape * 2}
 
-    def side_shapes(self, x: tuple[Counts, jax.Array]) -> Shapes:
+    def side_shapes(self, x: tuple[Counts, jax.Array, jax.Array]) -> Shapes:
         return {} if self.network_class.pairwise else {"log_scales": x[0].values.shape}
 
     def constrain(self, parameters: Parameters) -> Parameters:
         return {"network": symmetric_without_diagonal(self.network_class.constrain(parameters["network"]))}
 
-    def loss(self, parameters: Parameters, x: tuple[Counts, jax.Array], l1: chex.Numeric | None) -> jax.Array:
-        counts, weight = x
+    def loss(
+        self, parameters: Parameters, x: tuple[Counts, jax.Array, jax.Array], l1: chex.Numeric | None
+    ) -> jax.Array:
+        counts, weight, ridge = x
         network = projected(parameters["network"], self.network_class.constrain)
         if self.network_class.pairwise:
             return weight * count_correlation_loss(network, counts, l1)
-        return weight * count_markov_loss(network, parameters["log_scales"], counts, l1)
+        return weight * count_markov_loss(network, parameters["log_scales"], counts, ridge, l1)

@@ -12,6 +12,10 @@ class Constants:
     rank: int = 96
     samples_per_component: int = 10  # fewer cannot estimate a component's variance
 
+    context_share: float = (
+        0.25  # of the cells, taken to share a network; it sets the ridge of the Markov count loss
+    )
+
     # Screening. Smooth dependence is the likeliest, so only the first few curves of a column are offered.
     network_curves: int = 4
     network_rounds: int = 2  # lines, then curves and products

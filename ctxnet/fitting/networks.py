@@ -176,7 +176,12 @@ def model_counts(
     log_means, log_deviations, counts = fit_count_moments(data.cohort, data.x, size_factors)
     scores, zeros = np.asarray(counts.scores), np.zeros(data.x.shape[1])
     information = float(data.cohort.sampling.means(np.mean(counts.reliabilities, axis=1) ** 2))
-    x = counts, np.full(len(scores), 1 / information, np.float32)
+    n, p = scores.shape
+    ridge = (
+        0.0 if settings.network_class.pairwise else 2 * math.sqrt(p / (CONSTANTS.context_share * n * information))
+    )
+    x = counts, np.full(n, 1 / information, np.float32), np.full(n, ridge, np.float32)
+    information = min(1, information * (1 + ridge) ** 2)
     scale_features = None if settings.network_class.pairwise else log_means.features
     loss = core.CountNetworkModel(settings.network_class)
     scaled = Scaled(loss, x, scores[data.cohort.judged], log_deviations, scale_features, information=information)

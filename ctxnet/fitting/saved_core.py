@@ -12,6 +12,7 @@ _NAMES = {
     "additive_encoder": core.AdditiveEncoder,
     "contextualized": core.Contextualized,
     "joint_loss": core.JointLoss,
+    "count_network_model": core.CountNetworkModel,
     "linear_encoder": core.LinearEncoder,
     "loss": core.Loss,
     "mlp_encoder": core.MLPEncoder,

@@ -79,7 +79,7 @@ def count_influences(counts: Counts, weights: np.ndarray, pairs: tuple[np.ndarra
 
 def of_counts(networks: SampleNetworks, size_factors: np.ndarray) -> Iterator[tuple[slice, SampleNetworks]]:
     """A few cells at a time, and the Gaussian networks that have the means and covariances of their counts."""
-    n, p = networks.means.shape
+    p = networks.means.shape[1]
     pairwise = networks.network_class.pairwise
     for rows in networks.chunks(max(p * p, 2**20 // _CELLS_AT_ONCE)):
         part, sizes = networks[rows], size_factors[rows, None]

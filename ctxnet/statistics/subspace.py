@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
+from scipy import linalg, sparse, special
 
 from ctxnet.cohort.statistics.splits import bootstrap
 from ctxnet.cohort.storage.records import Record, saved_as
@@ -21,6 +21,7 @@ _MOST_FUNCTIONS = 16  # of the context, for single edges; each costs a product o
 _SMALLEST_SHARE = 1e-3  # of the largest variance, for a function not to repeat the others
 _SHRINKING = 0.9  # of the sparse edges, until they are a precision
 _SMALLEST_EIGENVALUE = 0.02
+_ROOT_TERMS = 6  # of the series for a square root; enough for an edge of 0.9
 
 
 @saved_as("moving_edges")
@@ -76,25 +77,45 @@ def _root_of_precision(pairs: Edges, partial_correlations: np.ndarray, p: int) -
         partial_correlations = _SHRINKING * partial_correlations
 
 
+def _without_moving(z: np.ndarray, functions: np.ndarray, pairs: Edges, slopes: np.ndarray) -> np.ndarray:
+    """Each of the (n, p) rows times the root of I - S, where S are its own edges `functions @ slopes`."""
+    shape = (z.shape[1],) * 2
+    halves = [sparse.csr_array((own, pairs), shape=shape, dtype=z.dtype) for own in slopes]
+    total, power = z.copy(), z
+    for order in range(1, _ROOT_TERMS if slopes.size else 0):
+        power = sum(function[:, None] * (power @ (half + half.T)) for function, half in zip(functions.T, halves))
+        total += (-1) ** order * float(special.binom(0.5, order)) * power
+    return total
+
+
 class _Estimate(NamedTuple):
-    """In the units of z.
+    """The parts of the network.
 
     Attributes:
-        whitening: (p, p) a root of the sparse precision.
-        spectrum: of the data after that.
-        slopes: (k, edges) of the entries that move.
+        deviations: (p,) of the genes, given their neighbours and the programmes.
+        root: (p, p) of the sparse precision of the genes in those units.
+        moving, moves: the partial correlations that follow the context, and their (k, edges) slopes.
+        spectrum: of the data once all that is divided out.
     """
 
-    whitening: np.ndarray
-    spectrum: Spectrum
-    slopes: np.ndarray
+    deviations: np.ndarray
+    root: np.ndarray
+    moving: Edges
+    moves: np.ndarray
+    spectrum: Spectrum | None = None
+
+    def whitened(self, z: np.ndarray, functions: np.ndarray) -> np.ndarray:
+        """(n, p) what the sparse edges leave unexplained."""
+        return _without_moving(z / self.deviations, functions, self.moving, self.moves) @ self.root
 
     def factor(self, is_covariance: bool) -> np.ndarray:
-        """(p, p) F, such that the covariance or the precision is `F @ F.T`. The leading components are last."""
+        """(p, p) F, such that the covariance or the precision is `F @ F.T`, with the leading components last."""
+        assert self.spectrum is not None
         variances, directions = self.spectrum
+        whitening = self.root / self.deviations[:, None]
         if is_covariance:
-            return linalg.solve_triangular(self.whitening, directions * variances**0.5, trans="T", lower=True)
-        return self.whitening @ (directions * variances**-0.5)
+            return linalg.solve_triangular(whitening, directions * variances**0.5, trans="T", lower=True)
+        return whitening @ (directions * variances**-0.5)
 
 
 @dataclass(frozen=True)
@@ -109,21 +130,27 @@ class _Rows:
     def take(self, rows: np.ndarray) -> _Rows:
         return _Rows(self.z[rows], self.specific[rows], self.functions[rows], self.sampling.take(rows))
 
-    def estimate(self, support: Support, marginal: Edges | None) -> _Estimate:
+    def estimate(self, support: Support) -> _Estimate:
         """The sparse precision is a target, and what it leaves is shrunk in its spectrum."""
         sampling, p = self.sampling, self.z.shape[1]
         scales = sampling.deviations(self.specific)
-        fitted = support.regress(self.specific / scales, self.functions, sampling)
-        deviations = scales * sampling.deviations(fitted.errors)
-        pairs = Edges.of(support.codes, p)
-        whitening = _root_of_precision(pairs, fitted.coefficients[:, 0], p) / deviations[:, None]
-        spectrum = shrunk_covariance(sampling.weighted(self.z @ whitening), sampling.groups)
+        coefficients, _, errors = support.regress(self.specific / scales, self.functions, sampling)
+        sparse_part = _Estimate(
+            deviations=scales * sampling.deviations(errors),
+            root=_root_of_precision(Edges.of(support.codes, p), coefficients[:, 0], p),
+            moving=Edges.of(support.codes[support.varies], p),
+            moves=coefficients[support.varies, 1:].T,
+        )
+        whitened = sparse_part.whitened(self.z, self.functions)
+        return sparse_part._replace(spectrum=shrunk_covariance(sampling.weighted(whitened), sampling.groups))
+
+    def slopes(self, estimate: _Estimate, marginal: Edges | None) -> np.ndarray:
+        """(k, edges) of the precision's moving entries, or else of these `marginal` ones of the covariance."""
         if marginal is None:
-            slopes = -fitted.coefficients[:, 1:].T / (deviations[pairs.sources] * deviations[pairs.targets])
-            return _Estimate(whitening, spectrum, slopes[:, support.varies])
+            return -estimate.moves / np.prod(estimate.deviations[np.array(estimate.moving)], axis=0)
         products = self.specific[:, marginal.sources] * self.specific[:, marginal.targets]
-        weighted = self.functions.T * sampling.weights.astype(np.float32)
-        return _Estimate(whitening, spectrum, weighted @ (products - sampling.means(products)) / len(products))
+        weighted = self.functions.T * self.sampling.weights.astype(np.float32)
+        return weighted @ (products - self.sampling.means(products)) / len(products)
 
 
 def fit_subspace(
@@ -167,25 +194,22 @@ def fit_subspace(
         moving = marginal = scan(standardized, sampling, rows.functions) if rows.functions.size else moving
     del standardized
 
-    estimate = rows.estimate(support, marginal)
-    factor = estimate.factor(is_covariance)
-    roots = np.linalg.norm(factor, axis=1)
-    loadings = factor[:, -rank:] / roots[:, None]
+    def fit(rows: _Rows) -> tuple[Subspace, _Estimate, np.ndarray]:
+        """With the (p,) roots of the diagonal that the subspace's matrices are divided by."""
+        estimate = rows.estimate(support)
+        factor = estimate.factor(is_covariance)
+        roots = np.linalg.norm(factor, axis=1)
+        factor /= roots[:, None]
+        slopes = rows.slopes(estimate, marginal) / (roots[moving.sources] * roots[moving.targets])
+        edges = MovingEdges(functions, np.array(moving), slopes.astype(np.float32)) if slopes.size else None
+        return Subspace(factor @ factor.T, factor[:, -rank:].copy(), is_covariance, edges), estimate, roots
 
-    def subspace_of(estimate: _Estimate, factor: np.ndarray) -> Subspace:
-        own_roots = np.linalg.norm(factor, axis=1)
-        factor = factor / own_roots[:, None]
-        slopes = (estimate.slopes / (own_roots[moving.sources] * own_roots[moving.targets])).astype(np.float32)
-        edges = MovingEdges(functions, np.array(moving), slopes) if slopes.size else None
-        return Subspace(factor @ factor.T, loadings, is_covariance, edges)
-
-    others = (
-        rows.take(bootstrap(np.arange(len(judged)), sampling.groups, rng)).estimate(support, marginal)
-        for rng in resamples
-    )
-    resampled = [subspace_of(other, other.factor(is_covariance)) for other in others]
-    subspace = replace(subspace_of(estimate, factor), resampled=resampled or None)
-    components = z @ (estimate.whitening @ estimate.spectrum.directions[:, -rank:])
+    subspace, estimate, roots = fit(rows)
+    draws = (bootstrap(np.arange(len(judged)), sampling.groups, rng) for rng in resamples)
+    resampled = [replace(fit(rows.take(drawn))[0], loadings=subspace.loadings) for drawn in draws]
+    subspace = replace(subspace, resampled=resampled or None)
+    assert estimate.spectrum is not None
+    components = estimate.whitened(z, functions(cohort.context)) @ estimate.spectrum.directions[:, -rank:]
     components /= cohort.sampling.deviations(components)  # more than the spectrum's, since these rows chose them
     intercepts = log_deviations.intercepts + (1 if is_covariance else -1) * np.log(roots)
     return subspace, components, replace(log_deviations, intercepts=intercepts)
