@@ -23,7 +23,10 @@ def assess(function: NetworkFunction, data: TrainingData, residuals: np.ndarray)
             some = spaced_rows(len(z), _ROWS_FOR_NOISE)
             noise = float(sampling.take(some).means(networks[some].joint_errors(z[some]) ** 2).mean())
         if function.scale_features is not None or function.subspace is not None:
-            intervals = edge_intervals(networks, z, sampling, function.interval_inputs(frame, networks))
+            inputs = function.interval_inputs(frame, networks)
+            features = function.features if function.subspace is None else None
+            n_terms = inputs.shape[1] if features is None else len(features.terms)
+            intervals = edge_intervals(networks, z, sampling, inputs, n_terms)
 
     encoded = np.arange(context.shape[1]) if function.features is None else function.features.columns
     moving = [] if function.moving_edges is None else [function.moving_edges.functions.features]

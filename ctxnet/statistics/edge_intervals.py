@@ -60,7 +60,7 @@ def _q_values(intervals: Intervals, along_axes: np.ndarray) -> np.ndarray:
     return stats.false_discovery_control(p_values.clip(_SMALLEST_P_VALUE)).astype(np.float32)
 
 
-def edge_intervals(networks: SampleNetworks, z: np.ndarray, sampling: Sampling, inputs: np.ndarray) -> Intervals:
+def edge_intervals(networks: SampleNetworks, z: np.ndarray, sampling: Sampling, inputs: np.ndarray, n_terms: int) -> Intervals:
     """Fit intervals of the edges above the diagonal.
 
     Args:
@@ -68,6 +68,7 @@ def edge_intervals(networks: SampleNetworks, z: np.ndarray, sampling: Sampling, 
         z: their (n, p) standard scores.
         sampling: their weights and groups.
         inputs: their mixing weights, and any further columns that the edges may depend on.
+        n_terms: how many functions of the context those come from. Further axes would only be curves of them.
     """
     pairwise = networks.network_class.pairwise
     pairs = np.triu_indices(z.shape[1], 1)
@@ -76,7 +77,7 @@ def edge_intervals(networks: SampleNetworks, z: np.ndarray, sampling: Sampling, 
     embedding = linalg.block_diag(
         embedding_axes(networks.archetypes), np.eye(inputs.shape[1] - networks.weights.shape[1])
     )
-    axes = main_axes(inputs, embedding, sampling.weights, max(1, _MOST_ENTRIES // len(pairs[0])))
+    axes = main_axes(inputs, embedding, sampling.weights, min(n_terms, max(1, _MOST_ENTRIES // len(pairs[0]))))
     regressors = axes.regressors(inputs)
     along_axes = _along_axes(networks, regressors, sampling)
     # A partial correlation is minus the errors' correlation. But the errors were made with the estimate

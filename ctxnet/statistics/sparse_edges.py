@@ -18,6 +18,8 @@ _ROWS_PER_COEFFICIENT = 8  # in any gene's regression
 _FOUND_SPREAD = 0.5  # prior standard deviations: of an edge that was found, and about a prior network's
 _PRIOR_SPREAD = 0.1
 _PRIOR_EDGES_PER_GENE = 10
+_LEAST_FREE = 0.05  # of a row, from its own fit
+_LARGEST_MOVE = 0.9  # of all of a gene's partial correlations together, in any context
 
 
 def without_programmes(z: np.ndarray, sampling: Sampling, most: int) -> np.ndarray:
@@ -29,6 +31,17 @@ def without_programmes(z: np.ndarray, sampling: Sampling, most: int) -> np.ndarr
     is_large = variances > _ABOVE_NOISE * noises * (1 + np.sqrt(p / sampling.counts.sum())) ** 2
     axes = axes[is_large & (np.sum(axes**4, axis=1) < 1 / _FEWEST_GENES)]
     return z - z @ axes.T @ axes
+
+
+def _bounding(pairs: Edges, slopes: np.ndarray, functions: np.ndarray, p: int) -> np.ndarray:
+    """(edges,) factors for (edges, k) slopes, under which no gene's edges move further than a precision's can."""
+    factors = np.ones(p)
+    contexts = np.unique(functions, axis=0)
+    ends, edges = np.concatenate(pairs), np.tile(np.arange(len(slopes)), 2)
+    for gene in np.unique(ends):
+        largest = np.linalg.norm(contexts @ slopes[edges[ends == gene]].T, axis=1).max()
+        factors[gene] = _LARGEST_MOVE / max(largest, _LARGEST_MOVE)
+    return np.minimum(factors[pairs.sources], factors[pairs.targets])
 
 
 class Regressions(NamedTuple):
@@ -116,10 +129,17 @@ class Support:
             errors[gene] -= found.astype(z.dtype) @ design
             deviations[gene] = np.sqrt(sampling.means(errors[gene] ** 2))
             slopes[arrows, term] = found
-            scores[arrows, term] = found**2 / np.diag(inverse) / deviations[gene] ** 2
+            # The jackknife's variance, since a few rows of a rare context can carry a whole slope.
+            sensitivities = inverse.astype(z.dtype) @ weighted
+            leverages = np.einsum("kn,kn->n", sensitivities, design)
+            held_out = errors[gene] / np.maximum(1 - leverages, _LEAST_FREE)
+            variances = np.maximum(np.square(sensitivities) @ held_out**2, np.diag(inverse) * deviations[gene] ** 2)
+            scores[arrows, term] = found**2 / variances
         slopes *= (deviations[predictors] / deviations[responses])[:, None]
         scores = (scores[:m] + scores[m:]) / 2
-        return Regressions((slopes[:m] + slopes[m:]) / 2, np.c_[scores[:, 0], scores[:, 1:].sum(1)], errors.T)
+        coefficients = (slopes[:m] + slopes[m:]) / 2
+        coefficients[self.varies, 1:] *= _bounding(Edges.of(self.codes[self.varies], p), coefficients[self.varies, 1:], functions, p)[:, None]
+        return Regressions(coefficients, np.c_[scores[:, 0], scores[:, 1:].sum(1)], errors.T)
 
 
 def find_support(z: np.ndarray, functions: np.ndarray, sampling: Sampling, prior: np.ndarray | None) -> Support:
