@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 import ctxnet
-from benchmarks.cohorts import HARD_COHORTS, as_context, varied_cohort, wide_cohort
+from benchmarks.cohorts import HARD_COHORTS, as_context, rewired_cohort, varied_cohort, wide_cohort
 from benchmarks.report import data_folder, in_new_process, peak_gigabytes, run_parts, show, timed
 from ctxnet.cohort.simulated import N_TRAIN, network_cohort, network_error
 from ctxnet.estimators.contextualized import ESTIMATORS
@@ -89,6 +89,28 @@ def gene_scale() -> None:
     show("Low-rank fits:", pd.DataFrame({name: in_new_process(_at_gene_scale, name) for name in names}).T)
 
 
+def _sparse_rewiring(method: str) -> dict[str, float]:
+    C, X, truth = rewired_cohort(2000, 2000)
+    diseases = C.groupby("disease").head(1).sort_values("disease")
+    models = {"default": ctxnet.ContextualizedMarkovNetworks(random_state=0)} | ctxnet.baselines(
+        "markov", "disease"
+    )
+    seconds, model = timed(models[method].fit, C, X)
+    row = {"network_error": network_error(model.predict_partial_correlations(diseases), truth), "fit s": seconds}
+    if method == "default":
+        lower, upper = model.predict_intervals(diseases)
+        row["coverage of edges"] = ((lower <= truth) & (truth <= upper))[np.abs(truth) > 0.1].mean()
+    return row | {"peak GB": peak_gigabytes()}
+
+
+def sparse_rewiring() -> None:
+    methods = "default", "context's means, one network", "context's means, cohorts shrunk"
+    show(
+        "2,000 genes by 2,000 samples:",
+        pd.DataFrame({name: in_new_process(_sparse_rewiring, name) for name in methods}).T,
+    )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("error", RuntimeWarning)
-    run_parts(__doc__, simulation, tumours, hard, gene_scale)
+    run_parts(__doc__, simulation, tumours, hard, gene_scale, sparse_rewiring)

@@ -23,6 +23,7 @@ def networks(
     *,
     model: NetworkEstimator | None = None,
     layer: str | None = None,
+    size_factors: str | None = None,
     key_added: str = "ctxnet",
     copy: bool = False,
 ) -> AnnData | None:
@@ -36,20 +37,22 @@ def networks(
         context: names of columns of `adata.obs`.
         model: an estimator, of which a copy is fitted. By default `ContextualizedMarkovNetworks(random_state=0)`.
         layer: to use instead of `X`.
+        size_factors: the column of `adata.obs` with each cell's depth, if the values are raw counts.
         key_added: the name under which results are written. Default "ctxnet".
         copy: whether to write to a copy. Default `False`.
 
     Returns:
         The changed copy if `copy`, and otherwise `None`.
     """
-    if absent := [name for name in context if name not in adata.obs]:
-        raise InputError(f"context names {some(absent)}, which adata.obs lacks.")
+    if absent := [name for name in [*context, *filter(None, [size_factors])] if name not in adata.obs]:
+        raise InputError(f"context or size_factors names {some(absent)}, which adata.obs lacks.")
     C = adata.obs[context]
     X = layer_table(adata, layer)
     fitted = ContextualizedMarkovNetworks(random_state=0) if model is None else clone(model)
-    fitted.fit(C, X)
+    depths = {} if size_factors is None else {"size_factors": adata.obs[size_factors]}
+    fitted.fit(C, X, **depths)
     adata = adata.copy() if copy else adata
     adata.obsm[f"X_{key_added}"] = np.asarray(fitted.transform(C))
-    adata.obs[f"{key_added}_mse"] = np.asarray(fitted.measure_mses(C, X))
+    adata.obs[f"{key_added}_mse"] = np.asarray(fitted.measure_mses(C, X, **depths))
     adata.varp[key_added] = fitted.mean_network(C).to_numpy()
     return adata if copy else None

@@ -92,6 +92,37 @@ def survival(folder: Path, endpoint: str = "os") -> pd.DataFrame:
     return table(folder / "tcga_pancancer", "survival")[[f"{endpoint}_days", f"{endpoint}_event"]]
 
 
+class NetworkTask(NamedTuple):
+    """Context, expression on a log scale, and the column that names the baselines' cohorts."""
+
+    C: pd.DataFrame
+    X: pd.DataFrame
+    cohort: str
+
+
+def network_tasks(folder: Path) -> dict[str, NetworkTask]:
+    """Signalling, single cells and tissues, each on the scale that its SOURCE.txt advises."""
+    names = "sachs", "bcrxl", "kang_ifn", "hesc", "semrau", "tissues"
+    C, X = (
+        {name: table(folder / "network_cohorts" / name, part) for name in names}
+        for part in ("context", "expression")
+    )
+    per_2000 = X["kang_ifn"].div(C["kang_ifn"]["total_count"], axis=0) * 2000
+    hesc, semrau = (C[name][["hours"]].assign(stage=C[name]["hours"].astype(str)) for name in ("hesc", "semrau"))
+    tissues = NetworkTask(C["tissues"][["tissue", "state", "study"]], np.log2(1 + X["tissues"]), "tissue")
+    return {
+        "sachs": NetworkTask(C["sachs"][["condition"]], np.log(X["sachs"]), "condition"),
+        "bcrxl": NetworkTask(C["bcrxl"], np.arcsinh(X["bcrxl"] / 5), "condition"),
+        "kang_ifn": NetworkTask(
+            C["kang_ifn"][["condition", "donor"]], np.log1p(per_2000).iloc[:, :60], "condition"
+        ),
+        "hesc": NetworkTask(hesc, X["hesc"], "stage"),
+        "semrau": NetworkTask(semrau, np.log1p(X["semrau"]), "stage"),
+        "tissues": tissues._replace(X=tissues.X.iloc[:, :100]),
+        "tissues_all": tissues,
+    }
+
+
 class Labelled(NamedTuple):
     """A cohort's modalities as stored, the same as its SOURCE.txt would transform them, and its classes."""
 

@@ -112,7 +112,7 @@ def rewiring_test(
     n_groups = cohort.groups.max() + 1
     if n < FEWEST_ROWS or n_groups < FEWEST_GROUPS:
         raise InputError(
-            f"The test needs at least {FEWEST_ROWS} samples, in {FEWEST_GROUPS} independent groups; got {n} in {n_groups}."
+            f"The test needs {FEWEST_ROWS} samples in {FEWEST_GROUPS} independent groups; got {n} in {n_groups}."
         )
     n_edges = p * (p - 1) // 2
     if n_edges > _MOST_EDGES:

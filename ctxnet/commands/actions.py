@@ -14,7 +14,7 @@ from ctxnet.cohort.commandline.runs import Run, absolute, model_path, survival_t
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.reading import Known
 from ctxnet.cohort.tables import as_table, check_matched
-from ctxnet.commands.inputs import context_of, is_maf, join, read_cohort
+from ctxnet.commands.inputs import context_of, is_maf, join, read_cohort, size_factors_of
 from ctxnet.estimators.contextualized import ESTIMATORS, ContextualizedNetworks
 from ctxnet.estimators.interface import NetworkEstimator
 from ctxnet.estimators.preparation import Preparation
@@ -49,10 +49,13 @@ def _results(
     return results
 
 
-def _errors(model: NetworkEstimator, context: pd.DataFrame, expression: pd.DataFrame) -> pd.Series:
+def _errors(
+    model: NetworkEstimator, context: pd.DataFrame, expression: pd.DataFrame, size_factors: pd.Series | None
+) -> pd.Series:
     """Samples without any expression have a network but no error."""
     measured = expression.notna().any(axis=1)
-    return model.measure_mses(context[measured], expression[measured])
+    sizes = None if size_factors is None else size_factors[measured]
+    return model.measure_mses(context[measured], expression[measured], size_factors=sizes)
 
 
 def _known_names(model: ContextualizedNetworks) -> Known:
@@ -69,7 +72,7 @@ def fit(arguments: Namespace) -> None:
     """Fit, and describe the training samples and any test samples."""
     check_choice("--network", arguments.network, ESTIMATORS)
     with Run.start(arguments, _FIT_OUTPUTS) as run:
-        context, expression, train, groups, preparation, _ = read_cohort(run)
+        context, expression, train, groups, size_factors, preparation, _ = read_cohort(run)
         kind = ESTIMATORS[arguments.network]
         settings: dict[str, Any] = {
             "n_bootstraps": arguments.bootstraps,
@@ -81,9 +84,13 @@ def fit(arguments: Namespace) -> None:
             network=arguments.network, shrink=not arguments.paper, random_state=arguments.seed
         )
         samples = pd.DataFrame({"set": np.where(train, "train", "test")}, context.index)
-        for name, estimator in (("mse", model), ("population_mse", population)):
-            estimator.fit(context[train], expression[train], groups=None if groups is None else groups[train])
-            samples[name] = _errors(estimator, context, expression)
+        training_groups, sizes = (None if column is None else column[train] for column in (groups, size_factors))
+        model.fit(context[train], expression[train], groups=training_groups, size_factors=sizes)
+        population.fit(context[train], expression[train], groups=training_groups)
+        if model.logged_:
+            print("The expression is on a linear scale, so the networks are those of its logarithm.")
+        samples["mse"] = _errors(model, context, expression, size_factors)
+        samples["population_mse"] = _errors(population, context, expression, None)
         for name, errors in samples.groupby("set", sort=False).mean().iterrows():
             print(f"{name} MSE {errors['mse']:.4f}; one network for everyone {errors['population_mse']:.4f}")
         results = _results(model, context, samples, arguments.per_sample) | {"history.csv": model.history_}
@@ -121,7 +128,8 @@ def predict(arguments: Namespace) -> None:
         samples = pd.DataFrame(index=context.index)
         if arguments.expression:
             genes = as_table(joined[arguments.expression], arguments.expression)
-            samples["mse"] = _errors(model, context, preparation.expression(genes))
+            size_factors = size_factors_of(context, preparation, arguments.context)
+            samples["mse"] = _errors(model, context, preparation.expression(genes), size_factors)
             print(f"Expression: all of the model's genes are matched. MSE {samples['mse'].mean():.4f}")
         print(f"{model.flag_unfamiliar(context).sum():,} samples have a context unlike any in training.")
         run.finish(_results(model, context, samples, arguments.per_sample))
@@ -137,6 +145,7 @@ def test(arguments: Namespace) -> None:
             kind=arguments.kind,
             adjust_for=arguments.adjust_for,
             groups=cohort.groups,
+            size_factors=cohort.size_factors,
             random_state=arguments.seed,
         )
         n_columns, n_edges = ((table["q_value"] <= 0.05).sum() for table in (result.columns, result.edges))

@@ -23,6 +23,7 @@ class Cohort(NamedTuple):
     expression: pd.DataFrame
     train: np.ndarray
     groups: pd.Series | None
+    size_factors: pd.Series | None
     preparation: Preparation
     others: Tables
 
@@ -44,11 +45,20 @@ def context_of(joined: Tables, sources: list[str]) -> pd.DataFrame:
 def _preparation(run: Run, tables: Tables, genes: Table) -> Preparation:
     """Learned from the training rows' genes."""
     mafs = [tables[source] for source in run.arguments.context if is_maf(tables[source])]
-    preparation = Preparation(run.arguments.log, None, tuple(gene for maf in mafs for gene in maf))
+    if run.arguments.size_factors and (run.arguments.log or run.arguments.metagenes):
+        raise InputError("--size-factors models raw counts, so it goes with neither --log nor --metagenes.")
+    mutations = tuple(gene for maf in mafs for gene in maf)
+    preparation = Preparation(run.arguments.log, None, mutations, run.arguments.size_factors)
     if run.arguments.metagenes is None:
         return preparation
     metagenes = Metagenes(run.arguments.metagenes, pseudocount=None).fit(preparation.logged(genes))
     return replace(preparation, metagenes=metagenes)
+
+
+def size_factors_of(context: pd.DataFrame, preparation: Preparation, sources: list[str]) -> pd.Series | None:
+    """The column that holds them, for a model of counts."""
+    name = preparation.size_factors
+    return None if name is None else columns_of(context, [name], " with ".join(sources)).iloc[:, 0]
 
 
 def is_maf(table: pd.DataFrame | Table) -> bool:
@@ -68,7 +78,9 @@ def _is_training(split: pd.DataFrame, source: str) -> np.ndarray:
 def _checked_context(context: pd.DataFrame, train: np.ndarray, arguments: Namespace) -> pd.DataFrame:
     """Without the columns that the options set apart. A column that no fit could use is reported by its file."""
     files = " with ".join(arguments.context)
-    apart = columns_of(context, [*arguments.drop, *filter(None, [arguments.groups])], files)
+    apart = columns_of(
+        context, [*arguments.drop, *filter(None, [arguments.groups, vars(arguments).get("size_factors")])], files
+    )
     context = context.drop(columns=apart.columns)
     try:
         Design.fit(as_frame(context[train], files), files, named=True)
@@ -100,4 +112,5 @@ def read_cohort(run: Run, *others: str | None, preparation: Preparation | None =
         print(f"{(~varying).sum():,} genes do not vary, and are left out: {some(genes.feature_names[~varying])}.")
         genes = genes.columns(np.flatnonzero(varying))
     preparation = preparation or _preparation(run, tables, training(genes))
-    return Cohort(usable_context, preparation.expression(genes), train, groups, preparation, tables)
+    size_factors = size_factors_of(context, preparation, arguments.context)
+    return Cohort(usable_context, preparation.expression(genes), train, groups, size_factors, preparation, tables)

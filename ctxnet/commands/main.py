@@ -9,11 +9,12 @@ from ctxnet.cohort.commandline.command import Command
 def _add_cohort(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--context", nargs="+", required=True, metavar="FILE", help="numbers or categories per sample")
-    add("--expression", required=True, metavar="FILE", help="genes per sample, on a log or similar scale")
+    add("--expression", required=True, metavar="FILE", help="genes per sample")
     add(
         "--drop", nargs="+", default=[], metavar="COLUMN", help="context columns to leave out, such as identifiers"
     )
     add("--groups", metavar="COLUMN", help="the context column, such as patient, whose samples stay together")
+    add("--size-factors", metavar="COLUMN", help="the context column of depths, if the expression is raw counts")
     add("--metagenes", type=int, metavar="N", help="reduce the genes to N principal components")
     add("--log", action="store_true", help="take log(x + 1) of the expression first")
 
@@ -48,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     _add_cohort(test)
     test.add_argument(
-        "--kind", choices=["partial", "marginal"], default="partial", help="which correlations edges are"
+        "--kind", choices=["partial", "marginal"], help="which correlations edges are; partial, but not of counts"
     )
     test.add_argument(
         "--adjust-for", nargs="+", metavar="COLUMN", help="columns that may rewire it under the null"

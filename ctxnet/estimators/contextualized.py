@@ -64,11 +64,12 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
         screen_context: whether the encoder sees only the lines, curves and products that score tests pick.
             Default true.
         standardize: whether X, and an unscreened C, are scaled to unit variance while fitting. Default true.
-        rank: of the archetypes. `None` leaves them whole. The default, "auto", is up to 96 above 150 genes, beside single edges.
+        rank: of the archetypes. `None` leaves them whole. The default, "auto", is up to 96 above 150 genes.
+            Single edges move beside those.
 
     Attributes:
         relevant_context_: the columns of C that the networks depend on.
-        logged_: whether X was on a linear scale. Edges, coefficients and precisions are then those of its logarithm.
+        logged_: whether X was on a linear scale. Edges, coefficients and precisions are then those of log X.
     """
 
     mixing: str = "auto"
@@ -164,7 +165,7 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
         intervals = self._record.intervals
         if intervals is None or (for_graphs and intervals.q_values is None):
             raise InputError(
-                'This needs a whole ensemble, fitted by this release with variances="context" and no size_factors. '
+                'This needs a whole ensemble, fitted by this release with variances="context" and not of counts. '
                 "Otherwise fit with n_bootstraps and compare `members()`."
             )
         return intervals, self._record.function.interval_inputs(C, self.sample_networks(C))

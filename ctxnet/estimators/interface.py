@@ -149,7 +149,11 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
         """What `score` gives for each sample's network and its row of X."""
         networks, x = self.sample_networks(C), self.expression(C, X)
         if (size_factors is not None) != self._of_counts:
-            raise InputError("Give size_factors here if, and only if, the model was fitted with them.")
+            raise InputError(
+                "The model is of counts, which cannot be scored without their size_factors."
+                if self._of_counts
+                else "The model was fitted without size_factors, so it takes none."
+            )
         if size_factors is None:
             return score(networks, x)
         sizes = read_size_factors(size_factors, x, SampleOrder.of(C, X))

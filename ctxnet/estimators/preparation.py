@@ -20,11 +20,13 @@ class Preparation(Record):
         log: whether expression becomes `log(x + 1)`.
         metagenes: what reduces the genes after that, if anything does.
         mutations: the context columns that came from a MAF, which lists only genes that are mutated.
+        size_factors: the context column that holds those, if the expression is raw counts.
     """
 
     log: bool = False
     metagenes: Metagenes | None = None
     mutations: tuple[str, ...] = ()
+    size_factors: str | None = None
 
     def logged(self, genes: Table) -> Table:
         """The genes after any log. A sparse table stays sparse."""

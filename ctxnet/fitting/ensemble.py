@@ -58,7 +58,7 @@ class Problem(NamedTuple):
         steps: about how many steps each fit gets.
         origin: what a candidate starts from and shrinks toward, given the rows that it may look at.
         empty_loss: the mean loss of a model that explains nothing, if that is known.
-        context_from: the encoder's inputs as screened on some rows alone, if they were screened.
+        samples_from: the samples as they are if only some rows choose their features, if any rows do.
     """
 
     loss: core.SampleModel
@@ -69,7 +69,7 @@ class Problem(NamedTuple):
     steps: int
     origin: Callable[[Candidate, np.ndarray], Parameters | None] = lambda candidate, rows: None
     empty_loss: float = np.inf
-    context_from: Callable[[np.ndarray], chex.ArrayTree] | None = None
+    samples_from: Callable[[np.ndarray], core.Samples] | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -109,8 +109,8 @@ def fit_ensemble(
 
     def compare(fold: Fold, split: core.Split) -> list[core.TrainState]:
         """Screened on the validation rows too, features of pure noise would predict those."""
-        context = problem.samples.context if problem.context_from is None else problem.context_from(fold.train)
-        return train(list(product(problem.candidates, [split])), problem.samples._replace(context=context))[1]
+        samples = problem.samples if problem.samples_from is None else problem.samples_from(fold.train)
+        return train(list(product(problem.candidates, [split])), samples)[1]
 
     chosen, search = np.zeros(n_members, int), None
     if problem.searches:

@@ -83,11 +83,12 @@ def fit_loss(
     candidates = loss_candidates(_n_archetypes(most_useful, settings, recipe), settings.convex, settings.ridge)
     problem = pose(context.encoder_inputs(data.views), candidates)
     if features is not None and (width := len(features.terms)):
-        problem = problem._replace(
-            context_from=lambda rows: rescreened(
-                _screen(data.cohort.only(rows), gradients), data.cohort.context, width
-            )
-        )
+
+        def samples_from(rows: np.ndarray) -> core.Samples:
+            own = _screen(data.cohort.only(rows), gradients)
+            return core.Samples(rescreened(own, data.cohort.context, width), data.x)
+
+        problem = problem._replace(samples_from=samples_from)
     ensemble = fit_ensemble(problem, data.cohort, recipe, rng, execution)
     return FittedLoss(loss, context, ensemble)
 

@@ -26,7 +26,7 @@ from ctxnet.statistics.influence import edge_influences, tempered
 from ctxnet.statistics.lone_edges import screen_lone_edges
 from ctxnet.statistics.moments import ContextRegression, remove_means, screen_deviations
 from ctxnet.statistics.screening import Features
-from ctxnet.statistics.subspace import Subspace, fit_subspace
+from ctxnet.statistics.subspace import FittedSubspace, fit_subspace
 from ctxnet.statistics.values import at_floor, dithered, fit_detection
 
 
@@ -75,7 +75,7 @@ class Scaled(NamedTuple):
     errors: np.ndarray
     log_deviations: ContextRegression
     scale_features: Features | None = None
-    subspace: Subspace | None = None
+    subspace: FittedSubspace | None = None
     information: float = 1.0
 
 
@@ -106,7 +106,7 @@ def fit_networks(
         means=centred.means,
         log_deviations=scaled.log_deviations,
         scale_features=scaled.scale_features,
-        subspace=scaled.subspace,
+        subspace=None if scaled.subspace is None else scaled.subspace.subspace,
         features=features,
         raw_context=not settings.standardize,
         ensemble=ensemble,
@@ -204,11 +204,11 @@ def scale(
     residuals = centred.residuals
     if rank is not None:
         likely = _used_columns(centred.means)
-        subspace, components, log_deviations = fit_subspace(
-            cohort, residuals, pairwise, rank, likely, settings.prior_network, resamples
+        fitted = fit_subspace(cohort, residuals, pairwise, rank, likely, settings.prior_network, resamples)
+        errors = fitted.components[cohort.judged]
+        return Scaled(
+            core.SubspaceModel(pairwise), fitted.components, errors, fitted.log_deviations, subspace=fitted
         )
-        errors = components[cohort.judged]
-        return Scaled(core.SubspaceModel(pairwise), components, errors, log_deviations, subspace=subspace)
     if not settings.variances_follow_context:
         loss = core.NetworkModel(network_class, intercepts=not settings.means_follow_context)
         errors = residuals[cohort.judged] - cohort.sampling.means(residuals)
@@ -274,8 +274,16 @@ def pose(
         # Zeros give all candidates one shape, and so one compiled program.
         return {"network": np.zeros((p, p))} if settings.penalized else None
 
-    def context_from(rows: np.ndarray) -> np.ndarray:
-        return rescreened(screen_edges(cohort.only(rows), scaled, centred.means), cohort.context, n_features)
+    def samples_from(rows: np.ndarray) -> core.Samples:
+        known, own = cohort.only(rows), scaled
+        if scaled.subspace is not None:
+            components = scaled.subspace.components_of(known)
+            own = scaled._replace(x=components, errors=components[cohort.judged])
+        if features is None:
+            return core.Samples(context, own.x, side)
+        return core.Samples(
+            rescreened(screen_edges(known, own, centred.means), cohort.context, n_features), own.x, side
+        )
 
     empty_loss = np.inf
     if isinstance(scaled.x, np.ndarray):
@@ -289,5 +297,5 @@ def pose(
         steps=CONSTANTS.network_steps,
         origin=origin,
         empty_loss=empty_loss * p if pairwise else empty_loss,
-        context_from=context_from if features is not None and n_features else None,
+        samples_from=samples_from if n_features else None,
     )

@@ -60,7 +60,9 @@ def _q_values(intervals: Intervals, along_axes: np.ndarray) -> np.ndarray:
     return stats.false_discovery_control(p_values.clip(_SMALLEST_P_VALUE)).astype(np.float32)
 
 
-def edge_intervals(networks: SampleNetworks, z: np.ndarray, sampling: Sampling, inputs: np.ndarray, n_terms: int) -> Intervals:
+def edge_intervals(
+    networks: SampleNetworks, z: np.ndarray, sampling: Sampling, inputs: np.ndarray, n_terms: int
+) -> Intervals:
     """Fit intervals of the edges above the diagonal.
 
     Args:

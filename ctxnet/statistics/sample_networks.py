@@ -151,7 +151,7 @@ class SampleNetworks:
         )
 
     def _pairwise_squares(self, x: np.ndarray) -> np.ndarray:
-        """(n, p) each gene's squared errors given one other, summed over those and divided by the observed genes."""
+        """(n, p) each gene's squared errors given one other, summed over those, over the number observed."""
         z, networks = self.standardize(x), self.standard_networks()
         predicted = self.means[:, None] + self.spreads[:, None] * (networks * z[:, :, None] + self._offsets())
         if self.logarithm is not None:

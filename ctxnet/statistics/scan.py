@@ -50,7 +50,7 @@ def discoveries(statistics: np.ndarray, degrees: int, n_tests: int) -> np.ndarra
 def scan(z: np.ndarray, sampling: Sampling, functions: np.ndarray | None = None, n_scans: int = 1) -> Edges:
     """The edges whose correlation is not zero or, with (n, k) `functions`, depends on those.
 
-    The null is widened to the statistics' median. That allows for groups, and for whatever moves all edges a little.
+    The null is widened to the statistics' median. That allows for groups, and for what moves all edges a little.
 
     Args:
         z: (n, p) standard scores.

@@ -61,7 +61,7 @@ class Features(Record):
         return self.take(np.argsort(-self.variances, kind="stable")[:count])
 
     def joined(self, other: Features) -> Features:
-        """With the terms of another screening of the same rows, which keep their variances only if they are new."""
+        """With any new terms of another screening of the same rows."""
         parts = (
             (getattr(self, name), getattr(other, name)) for name in ("terms", "centers", "scales", "variances")
         )

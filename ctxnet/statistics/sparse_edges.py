@@ -133,12 +133,16 @@ class Support:
             sensitivities = inverse.astype(z.dtype) @ weighted
             leverages = np.einsum("kn,kn->n", sensitivities, design)
             held_out = errors[gene] / np.maximum(1 - leverages, _LEAST_FREE)
-            variances = np.maximum(np.square(sensitivities) @ held_out**2, np.diag(inverse) * deviations[gene] ** 2)
+            variances = np.maximum(
+                np.square(sensitivities) @ held_out**2, np.diag(inverse) * deviations[gene] ** 2
+            )
             scores[arrows, term] = found**2 / variances
         slopes *= (deviations[predictors] / deviations[responses])[:, None]
         scores = (scores[:m] + scores[m:]) / 2
         coefficients = (slopes[:m] + slopes[m:]) / 2
-        coefficients[self.varies, 1:] *= _bounding(Edges.of(self.codes[self.varies], p), coefficients[self.varies, 1:], functions, p)[:, None]
+        coefficients[self.varies, 1:] *= _bounding(
+            Edges.of(self.codes[self.varies], p), coefficients[self.varies, 1:], functions, p
+        )[:, None]
         return Regressions(coefficients, np.c_[scores[:, 0], scores[:, 1:].sum(1)], errors.T)
 
 

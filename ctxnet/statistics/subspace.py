@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse, special
+from sklearn.utils.extmath import randomized_svd
 
 from ctxnet.cohort.statistics.splits import bootstrap
 from ctxnet.cohort.storage.records import Record, saved_as
@@ -120,7 +121,7 @@ class _Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class _Rows:
-    """The judged rows: (n, p) standard scores, the same without programmes, and (n, k) functions of the context."""
+    """The judged rows' (n, p) standard scores, the same without programmes, and (n, k) functions of context."""
 
     z: np.ndarray
     specific: np.ndarray
@@ -153,6 +154,30 @@ class _Rows:
         return weighted @ (products - self.sampling.means(products)) / len(products)
 
 
+class FittedSubspace(NamedTuple):
+    """A subspace, and the training rows in it.
+
+    Attributes:
+        log_deviations: the log standard deviations that it is relative to.
+        whitened: (n, p) what the sparse edges leave unexplained.
+        components: (n, r) the leading ones of that, at variance one.
+    """
+
+    subspace: Subspace
+    log_deviations: ContextRegression
+    whitened: np.ndarray
+    components: np.ndarray
+
+    def components_of(self, cohort: Cohort) -> np.ndarray:
+        """(n, r) as found in the rows that have a weight. Rows are far larger along components that they chose."""
+        rank, is_new = self.components.shape[1], cohort.weights == 0
+        weighted = cohort.judged_sampling.weighted(self.whitened[cohort.judged])
+        components = self.whitened @ randomized_svd(weighted, rank, random_state=0)[2].T
+        components[is_new] /= np.sqrt(np.mean(components[is_new] ** 2, axis=0)) + 1e-12
+        components[~is_new] /= cohort.sampling.deviations(components)
+        return np.pad(components, ((0, 0), (0, rank - components.shape[1])))
+
+
 def fit_subspace(
     cohort: Cohort,
     residuals: np.ndarray,
@@ -161,8 +186,8 @@ def fit_subspace(
     likely: ArrayLike,
     prior: np.ndarray | None,
     resamples: list[np.random.Generator],
-) -> tuple[Subspace, np.ndarray, ContextRegression]:
-    """The subspace, its (n, r) whitened components, and the log standard deviations that it is relative to.
+) -> FittedSubspace:
+    """The shared network, the single edges that move, and the components.
 
     If the components' covariance moves while genes given components stay as they are, the genes'
     covariance and precision both move by a term of that rank.
@@ -209,7 +234,8 @@ def fit_subspace(
     resampled = [replace(fit(rows.take(drawn))[0], loadings=subspace.loadings) for drawn in draws]
     subspace = replace(subspace, resampled=resampled or None)
     assert estimate.spectrum is not None
-    components = estimate.whitened(z, functions(cohort.context)) @ estimate.spectrum.directions[:, -rank:]
+    whitened = estimate.whitened(z, functions(cohort.context))
+    components = whitened @ estimate.spectrum.directions[:, -rank:]
     components /= cohort.sampling.deviations(components)  # more than the spectrum's, since these rows chose them
     intercepts = log_deviations.intercepts + (1 if is_covariance else -1) * np.log(roots)
-    return subspace, components, replace(log_deviations, intercepts=intercepts)
+    return FittedSubspace(subspace, replace(log_deviations, intercepts=intercepts), whitened, components)

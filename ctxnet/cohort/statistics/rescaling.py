@@ -90,7 +90,7 @@ class Rescaling(Record):
         return values if is_tame.all() else values.clip(self.lowest, self.highest)
 
     def pulled_in(self, values: np.ndarray) -> np.ndarray:
-        """(n, p) values whose wild ones are at the edge of the others' range. They are copied only if they change."""
+        """(n, p) values with wild ones at the edge of the others' range. They are copied only if they change."""
         assert self.lowest is not None and self.highest is not None
         is_wild = (values < self.lowest) | (values > self.highest)
         if not is_wild.any():
