@@ -88,7 +88,8 @@ def network_candidates(
     if n_features and mixing != "unconstrained":
         count = n_archetypes or CONSTANTS.convex_archetypes
         found += [
-            Candidate(count, True, threshold, base_threshold=threshold) for threshold in CONSTANTS.thresholds
+            Candidate(count, True, threshold, base_threshold=max(threshold, 1.0))
+            for threshold in CONSTANTS.thresholds
         ]
         found.append(replace(near_pooled, n_archetypes=count, convex=True, threshold=1.0))
     if n_features and mixing != "convex":

@@ -31,7 +31,7 @@ class Constants:
     # Candidates. Thresholds are in standard errors of a pooled edge. A ridge of one removes all noise.
     knee: float = 4.0  # an edge beyond so many standard errors is hardly shrunk
     base_threshold: float = 2.0
-    thresholds: tuple[float, ...] = (0.8, 1.4)
+    thresholds: tuple[float, ...] = (0.7, 1.2)
     network_ridges: tuple[float, ...] = (0.4, 0.8)
     loss_ridges: tuple[float, ...] = (0.02, 0.15, 0.5, 1e3)  # the last leaves one model for everyone
     archetypes_to_encoder: float = 1.5  # only the product of the two ridges shrinks; this balances their steps

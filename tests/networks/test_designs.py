@@ -3,15 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression
 
 import ctxnet
 from ctxnet.estimators.inputs import prior_matrix, training_data
-from ctxnet.fitting.networks import pooled_network
 from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.covariance import pooled_network
 from ctxnet.statistics.intervals import Intervals, main_axes
 from ctxnet.statistics.repeats import with_copies_joined
 from ctxnet.statistics.sampling import Sampling
@@ -43,6 +44,60 @@ def test_visits_that_move_only_means_rewire_nothing(rng):
     X = rng.normal(size=(1200, 6)) + 2 * rng.normal(size=(3, 6))[visit]
     C = pd.DataFrame({"visit": visit.astype(str)})
     assert ctxnet.rewiring_test(C, X, groups=np.arange(1200) // 3, random_state=0).p_value > 1e-3
+
+
+def test_row_order_changes_nothing(markov, tumours, unseen):
+    shuffled = clone(markov).fit(tumours.C.sample(frac=1, random_state=0), tumours.X)
+    np.testing.assert_allclose(shuffled.predict_networks(unseen.C), markov.predict_networks(unseen.C), atol=1e-6)
+
+
+@given(st.integers(0, 2**32))
+@settings(max_examples=10, deadline=None)
+def test_rows_with_ties_groups_and_weights_come_in_one_order(seed):
+    rng = np.random.default_rng(seed)
+    given = rng.normal(size=(60, 2)), rng.poisson(1, (60, 3)), rng.uniform(1, 2, 60), rng.integers(20, size=60)
+    order = rng.permutation(60)
+    first, second = training_data(*given), training_data(*(table[order] for table in given))
+    for name in ("context", "weights", "groups"):
+        np.testing.assert_array_equal(getattr(first.cohort, name), getattr(second.cohort, name))
+    np.testing.assert_array_equal(first.x, second.x)
+
+
+def test_rows_without_weight_have_no_say_in_screening(rng):
+    context, targets = rng.normal(size=(600, 2)).astype(np.float32), rng.normal(size=(600, 10)).astype(np.float32)
+    targets[:400] += context[:400, :1]
+    targets[400:] += 5 * context[400:, 1:]
+    cohort = Cohort(context, np.ones(600), np.arange(600))
+    assert cohort.screen(targets, 0, 1).columns.tolist() == [0, 1]
+    assert cohort.only(np.arange(400)).screen(targets, 0, 1).columns.tolist() == [0]
+
+
+def test_the_rewiring_test_judges_a_label_on_few_donors_by_their_number():
+    donor = np.arange(1200) // 100
+    on_donors, on_cells = [], []
+    for rng in np.random.default_rng(0).spawn(20):
+        X = with_edge(rng.uniform(-0.8, 0.8, 12)[donor], 4, rng)
+        on_donors.append(ctxnet.rewiring_test(donor % 2, X, groups=donor, random_state=0).p_value)
+        on_cells.append(ctxnet.rewiring_test(donor % 2, X, random_state=0).p_value)
+    assert np.sum(np.less(on_donors, 0.05)) <= 4 < np.sum(np.less(on_cells, 0.05))
+
+    stimulated = np.arange(1200) % 2
+    within = ctxnet.rewiring_test(stimulated, with_edge(0.7 * stimulated, 4, rng), groups=donor, random_state=0)
+    assert within.p_value < 0.01 and within.edges.query("q_value < 0.01")[
+        ["source", "target"]
+    ].to_numpy().tolist() == [[0, 1]]
+
+
+def test_a_new_level_is_predicted_by_how_levels_differ(rng):
+    disease = np.arange(1300) % 13
+    X = 2 * rng.normal(size=(13, 1))[disease] + rng.normal(size=(1300, 6))  # diseases move all genes alike
+    X[disease == 12] += 4 - X[disease == 12].mean()
+    C, known = pd.DataFrame({"disease": disease.astype(str)}), disease < 12
+    model = ctxnet.ContextualizedMarkovNetworks(random_state=0).fit(C[known], X[known])
+    assert -model.score(C[~known], X[~known]) < 1.5, (
+        "the mean of the others leaves 1.2, and the cohort's mean about 17"
+    )
+    assert np.abs(model.mean_network(C[known])).max(axis=None) < 0.1
 
 
 def screened(context, targets, weights, groups):

@@ -10,10 +10,11 @@ from scipy import stats
 from ctxnet import core
 from ctxnet.cohort.simulated import draw_from_precisions
 from ctxnet.estimators.inputs import training_data
+from ctxnet.fitting.assessment import assess
 from ctxnet.fitting.candidates import Candidate, RidgeUnits
 from ctxnet.fitting.constants import CONSTANTS
 from ctxnet.fitting.ensemble import Recipe, _apportion, _effective_size, _n_epochs, _win_rates
-from ctxnet.fitting.networks import NetworkSettings, assess, centre, pose, scale, screen_edges
+from ctxnet.fitting.networks import NetworkSettings, centre, pose, scale, screen_edges
 from ctxnet.statistics.cohort import Cohort
 
 N = 4000
@@ -50,6 +51,8 @@ NETWORKS[:, 0, 1] = NETWORKS[:, 1, 0] = 0.5 * C[:, 2]
 NETWORKS[:, 2, 3] = NETWORKS[:, 3, 2] = 0.4
 MEANS = 5 + UNITS * np.sin(3 * C[:, :1])
 X = MEANS + UNITS * np.exp(np.outer(C[:, 1], [0, 0, 0, 0.4])) * draw_from_precisions(np.eye(4) - NETWORKS, RNG)
+ROWS = training_data(C, X).frame.index  # the order in which every stage has them
+C, X, MEANS = C[ROWS], X[ROWS], MEANS[ROWS]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +67,7 @@ def centred(data):
 
 @pytest.fixture(scope="module")
 def scaled(data, centred):
-    return scale(data.cohort, centred.residuals, SETTINGS, None)
+    return scale(data.cohort, centred, SETTINGS, None, [])
 
 
 def strongest_column(features):
@@ -90,7 +93,7 @@ def test_centre_leaves_the_values_alone_for_the_published_recipe(data):
 
 @pytest.mark.parametrize("network_class", [core.MARKOV, core.CORRELATION], ids=lambda kind: kind.name)
 def test_scale_divides_by_the_conditional_or_marginal_standard_deviations(data, centred, network_class):
-    scaled = scale(data.cohort, centred.residuals, replace(SETTINGS, network_class=network_class), None)
+    scaled = scale(data.cohort, centred, replace(SETTINGS, network_class=network_class), None, [])
     covariance = np.cov(centred.residuals.T)
     variances = np.diag(covariance) if network_class.pairwise else 1 / np.diag(np.linalg.inv(covariance))
     deviations = np.exp(scaled.log_deviations.intercepts)
@@ -103,9 +106,9 @@ def test_scale_divides_by_the_conditional_or_marginal_standard_deviations(data, 
 
 
 def test_scale_gives_white_components_for_a_low_rank(data, centred):
-    scaled = scale(data.cohort, centred.residuals, SETTINGS, 3)
+    scaled = scale(data.cohort, centred, SETTINGS, 3, [])
     np.testing.assert_allclose(np.cov(scaled.x.T), np.eye(3), atol=0.01)
-    assert scaled.subspace.loadings.shape == (4, 3)
+    assert scaled.subspace.subspace.loadings.shape == (4, 3)
 
 
 def test_screen_edges_puts_the_column_that_rewires_first(data, centred, scaled):
@@ -115,8 +118,8 @@ def test_screen_edges_puts_the_column_that_rewires_first(data, centred, scaled):
 
 
 def test_pose_starts_from_the_pooled_network_of_the_given_rows_alone(data, centred, scaled):
-    problem = pose(data, scaled, screen_edges(data.cohort, scaled, centred.means), SETTINGS, RECIPE)
-    assert problem.searches and len(problem.candidates) == 12
+    problem = pose(data, centred, scaled, screen_edges(data.cohort, scaled, centred.means), SETTINGS, RECIPE)
+    assert problem.searches and len(problem.candidates) == 7
     rows = np.flatnonzero(C[:, 2] > 0.5)
     precision = np.linalg.inv(np.cov(scaled.x[rows].T))
     expected = np.eye(4) - precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
@@ -126,8 +129,8 @@ def test_pose_starts_from_the_pooled_network_of_the_given_rows_alone(data, centr
     assert problem.empty_loss == pytest.approx(np.square(scaled.x).sum(1).mean(), rel=1e-4)
 
 
-def test_pose_has_one_candidate_and_the_raw_context_for_the_published_recipe(data, scaled):
-    problem = pose(data, scaled, None, replace(SETTINGS, penalized=False, standardize=False), RECIPE)
+def test_pose_has_one_candidate_and_the_raw_context_for_the_published_recipe(data, centred, scaled):
+    problem = pose(data, centred, scaled, None, replace(SETTINGS, penalized=False, standardize=False), RECIPE)
     assert problem.candidates == [Candidate(40)]
     assert not problem.searches and problem.units is None
     np.testing.assert_allclose(problem.samples.context, C, atol=1e-6)
@@ -136,8 +139,8 @@ def test_pose_has_one_candidate_and_the_raw_context_for_the_published_recipe(dat
 def test_assess_measures_the_noise_and_the_familiar_contexts(markov, tumours):
     data = training_data(tumours.C, tumours.X)
     function = markov.fitted_.function
-    networks = function(tumours.C)
-    residuals = tumours.X.to_numpy() - networks.means
+    networks = function(data.frame)
+    residuals = tumours.X.loc[data.frame.index].to_numpy() - networks.means
     z = residuals / networks.spreads
     errors = [row - row @ network for row, network in zip(z, networks.archetypes.mix(networks.weights))]
     fitted = assess(function, data, 2 * residuals / function.scales)

@@ -6,7 +6,7 @@ from scipy import stats
 
 from ctxnet import ContextualizedCorrelationNetworks, ContextualizedModel, core, rewiring_test
 from ctxnet.statistics.archetypes import DenseArchetypes
-from ctxnet.statistics.intervals import edge_intervals, edge_limits
+from ctxnet.statistics.edge_intervals import edge_intervals, edge_limits
 from ctxnet.statistics.sample_networks import SampleNetworks
 from ctxnet.statistics.sampling import Sampling
 
@@ -35,9 +35,8 @@ def test_intervals_have_the_standard_error_of_a_correlation(network_class, edges
     z = np.vstack([rng.multivariate_normal(np.zeros(2), covariance, n) for covariance in covariances])
     weights = np.eye(len(edges)).repeat(n, axis=0)
     networks = SampleNetworks(network_class, DenseArchetypes(truth), weights, np.zeros_like(z), np.ones_like(z))
-    lower, upper = edge_limits(
-        edge_intervals(networks, z, Sampling(np.ones(len(z)), np.arange(len(z)))), networks[::n], level=0.9
-    )[..., 0, 1]
+    intervals = edge_intervals(networks, z, Sampling(np.ones(len(z)), np.arange(len(z))), weights, len(edges))
+    lower, upper = edge_limits(intervals, networks[::n], weights[::n], level=0.9)[..., 0, 1]
     standard_errors = (1 - np.square(edges)) / np.sqrt(n)
     # A product of Gaussians has a kurtosis of 9, so the estimated standard error is itself off by about 1.5%.
     np.testing.assert_allclose((upper - lower) / 2, stats.norm.ppf(0.95) * standard_errors, rtol=0.07)
