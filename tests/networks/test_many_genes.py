@@ -25,7 +25,7 @@ def rng():
 
 
 def flipping(p, rng):
-    """Genes 0 and 1 change sign with the state, genes 2 and 3 are always linked, and two programmes move the rest."""
+    """Genes 0 and 1 change sign with the state, 2 and 3 are always linked, and programmes move most others."""
     X = with_edge(1.6 * STATE - 0.8, p, rng)
     X[:, 2:4] = with_edge(np.full(N, 0.6), 2, rng)
     X[:, 10:] += 0.5 * rng.normal(size=(N, 2)) @ rng.normal(size=(2, p - 10))

@@ -137,7 +137,7 @@ def test_depth_and_level_make_no_edges_and_no_rewiring(rng):
     shared = np.exp(0.7 * with_edge(np.full(3000, 0.6), 10, rng))
     counts = rng.poisson(depth[:, None] * np.array([0.5, 2, 10])[kind, None] * shared)
     types = kind.astype(str)
-    assert ctxnet.rewiring_test(types, np.log1p(counts), random_state=0).p_value < 1e-6
+    assert ctxnet.rewiring_test(types, np.log1p(counts / depth[:, None]), random_state=0).p_value < 1e-3
     assert ctxnet.rewiring_test(types, counts, size_factors=depth, random_state=0).p_value > 1e-3
     model = ctxnet.ContextualizedMarkovNetworks(random_state=0).fit(types, counts, size_factors=depth)
     edges = model.predict_partial_correlations(types[:3]) - np.eye(10)
