@@ -32,7 +32,7 @@ class Constants:
     knee: float = 4.0  # an edge beyond so many standard errors is hardly shrunk
     base_threshold: float = 2.0
     thresholds: tuple[float, ...] = (0.7, 1.2)
-    network_ridges: tuple[float, ...] = (0.4, 0.8)
+    network_ridges: tuple[float, ...] = (0.45, 0.75, 1.1)
     loss_ridges: tuple[float, ...] = (0.02, 0.15, 0.5, 1e3)  # the last leaves one model for everyone
     archetypes_to_encoder: float = 1.5  # only the product of the two ridges shrinks; this balances their steps
     deep_encoder_ridge: float = (

@@ -47,7 +47,7 @@ def fit_newcomers(data: TrainingData, pairwise: bool, rng: np.random.Generator) 
     codes = {
         column: np.unique(level_codes(levels, data.frame.iloc[:, column]), return_inverse=True)[1]
         for column, levels in enumerate(design.levels)
-        if len(levels or []) >= _FEWEST_LEVELS
+        if levels is not None and len(levels) >= _FEWEST_LEVELS
     }
     x = np.nan_to_num(data.x) if codes else data.x
 

@@ -6,7 +6,7 @@ from scipy import special, stats
 from ctxnet.statistics.intervals import Intervals
 from ctxnet.statistics.sample_networks import SampleNetworks
 
-_FIRST_SHARE = 0.1  # of the rate. The first step has all samples to go by, and so needs less.
+_FIRST_SHARE = 0.05  # of the rate. The first step has all samples to go by, and so needs less.
 
 
 def existing_edges(intervals: Intervals, networks: SampleNetworks, inputs: np.ndarray, rate: float) -> np.ndarray:

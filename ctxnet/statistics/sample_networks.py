@@ -187,6 +187,6 @@ class SampleNetworks:
             distances = np.einsum("ni,ni->n", z, (precisions @ z[..., None])[..., 0]) / self.noise
             log_normalisers = (np.log(2 * np.pi * self.noise * part.spreads**2) * observed).sum(1)
             densities[rows] = (np.linalg.slogdet(precisions)[1] - distances - log_normalisers) / 2
-        if self.logarithm is not None:  # its Jacobian
-            densities -= np.nansum(self.logarithm.apply(x) + np.log(self.logarithm.units), axis=1)
+        if self.logarithm is not None:
+            densities += np.nansum(self.logarithm.log_slopes(x), axis=1)
         return densities

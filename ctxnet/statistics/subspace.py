@@ -84,7 +84,7 @@ def _without_moving(z: np.ndarray, functions: np.ndarray, pairs: Edges, slopes: 
     halves = [sparse.csr_array((own, pairs), shape=shape, dtype=z.dtype) for own in slopes]
     total, power = z.copy(), z
     for order in range(1, _ROOT_TERMS if slopes.size else 0):
-        power = sum(function[:, None] * (power @ (half + half.T)) for function, half in zip(functions.T, halves))
+        power = np.asarray(sum(own[:, None] * (power @ (half + half.T)) for own, half in zip(functions.T, halves)))
         total += (-1) ** order * float(special.binom(0.5, order)) * power
     return total
 
@@ -230,12 +230,16 @@ def fit_subspace(
         return Subspace(factor @ factor.T, factor[:, -rank:].copy(), is_covariance, edges), estimate, roots
 
     subspace, estimate, roots = fit(rows)
-    draws = (bootstrap(np.arange(len(judged)), sampling.groups, rng) for rng in resamples)
-    resampled = [replace(fit(rows.take(drawn))[0], loadings=subspace.loadings) for drawn in draws]
-    subspace = replace(subspace, resampled=resampled or None)
     assert estimate.spectrum is not None
+    variances, directions = estimate.spectrum
     whitened = estimate.whitened(z, functions(cohort.context))
-    components = whitened @ estimate.spectrum.directions[:, -rank:]
-    components /= cohort.sampling.deviations(components)  # more than the spectrum's, since these rows chose them
+    components = whitened @ directions[:, -rank:]
+    own_deviations = cohort.sampling.deviations(components)
+    components /= own_deviations
+    # These rows chose the components, so new ones lie less far along them, and have less of what is learned there.
+    loadings = subspace.loadings * np.minimum(variances[-rank:] / own_deviations**2, 1)
+    draws = (bootstrap(np.arange(len(judged)), sampling.groups, rng) for rng in resamples)
+    resampled = [replace(fit(rows.take(drawn))[0], loadings=loadings) for drawn in draws]
+    subspace = replace(subspace, loadings=loadings, resampled=resampled or None)
     intercepts = log_deviations.intercepts + (1 if is_covariance else -1) * np.log(roots)
     return FittedSubspace(subspace, replace(log_deviations, intercepts=intercepts), whitened, components)

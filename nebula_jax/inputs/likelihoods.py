@@ -8,10 +8,9 @@ from scipy import sparse
 
 from ctxnet.cohort.checks import check_choice, some
 from ctxnet.cohort.errors import InputError
+from ctxnet.cohort.statistics.rescaling import Matrix
 from ctxnet.cohort.tables import Table
 from nebula_jax import core
-
-type Matrix = np.ndarray | sparse.csr_array
 
 COUNTS = ("counts", "poisson", "negative_binomial")
 NAMES = ("gaussian", "bernoulli", "categorical", *COUNTS)

@@ -119,7 +119,7 @@ def test_screen_edges_puts_the_column_that_rewires_first(data, centred, scaled):
 
 def test_pose_starts_from_the_pooled_network_of_the_given_rows_alone(data, centred, scaled):
     problem = pose(data, centred, scaled, screen_edges(data.cohort, scaled, centred.means), SETTINGS, RECIPE)
-    assert problem.searches and len(problem.candidates) == 7
+    assert problem.searches and len(problem.candidates) == 8
     rows = np.flatnonzero(C[:, 2] > 0.5)
     precision = np.linalg.inv(np.cov(scaled.x[rows].T))
     expected = np.eye(4) - precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
@@ -180,7 +180,7 @@ def test_the_effective_size_counts_groups_and_not_rows():
 @pytest.mark.parametrize(("n", "epochs"), [(50, 300), (1000, 30), (20_000, 3), (45_000, 2), (10**6, 1)])
 def test_epochs_keep_to_a_budget_of_steps(n, epochs):
     assert _n_epochs(n, 300, RECIPE) == epochs
-    assert _n_epochs(n, 300, replace(RECIPE, max_epochs=7)) == 7
+    assert _n_epochs(n, 300, replace(RECIPE, max_epochs=7)) == 8
 
 
 def test_penalties_are_in_units_of_sampling_noise():

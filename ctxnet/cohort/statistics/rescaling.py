@@ -8,7 +8,7 @@ from scipy import sparse, stats
 from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.cohort.storage.records import Record, saved_as
 
-Matrix = np.ndarray | sparse.csr_array
+type Matrix = np.ndarray | sparse.csr_array
 
 _ROWS = 1000
 _ENTRIES = 2**23
@@ -102,6 +102,11 @@ class Rescaling(Record):
         """The expected (..., p) values whose logarithms have these means and variances."""
         assert self.floors is not None and self.units is not None
         return self.floors + self.units * np.expm1(np.minimum(logs + variances / 2, 2 * _LARGEST_LOG))
+
+    def log_slopes(self, values: np.ndarray) -> np.ndarray:
+        """The logarithms of the logarithm's derivatives at (n, p) values, which densities need."""
+        assert self.floors is not None and self.units is not None
+        return -np.log(self.units + np.maximum(values - self.floors, 0))
 
     def describe(self) -> str:
         """In words."""
