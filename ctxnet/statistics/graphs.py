@@ -25,6 +25,10 @@ def existing_edges(intervals: Intervals, networks: SampleNetworks, inputs: np.nd
         p_values[~(networks.expressed[:, sources] & networks.expressed[:, targets])] = 1
     graphs = np.zeros(edges.shape, np.float32)
     if len(passed):
-        exists = stats.false_discovery_control(p_values, axis=1) <= (1 - _FIRST_SHARE) * rate
+        absent_shares = np.minimum(
+            2 * (1 + np.sum(p_values > 0.5, axis=1, keepdims=True)) / len(passed), 1
+        )  # Storey's
+        exists = absent_shares * stats.false_discovery_control(p_values, axis=1) <= (1 - _FIRST_SHARE) * rate
+        exists &= p_values < 0.5
         graphs[:, sources, targets] = graphs[:, targets, sources] = exists * corrected.clip(-1, 1)
     return graphs
