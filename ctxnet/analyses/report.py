@@ -13,6 +13,7 @@ from ctxnet.analyses.gain import baselines
 from ctxnet.analyses.rewiring import FEWEST_GROUPS, FEWEST_ROWS, rewiring_test
 from ctxnet.analyses.subtypes import subtype_edges
 from ctxnet.cohort.checks import check_present, some
+from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.page import Page, in_words, is_grouping
 from ctxnet.cohort.statistics.association import drivers
 from ctxnet.cohort.statistics.splits import hold_out
@@ -163,6 +164,8 @@ def write_report(
         overwrite: whether to replace a file at `path`. Default `False`.
     """
     check_new(Path(path), overwrite)
+    if model.of_counts_:
+        raise InputError("A model of counts has no report. Read its edges.csv, or call top_edges.")
     samples = SampleOrder.of(C, X, train, groups)
     context = model.design_.select(C).set_axis(model.design_.columns, axis=1)
     context = context if samples.names is None else context.set_axis(samples.names)

@@ -157,7 +157,7 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
         return self._record.function.logarithm is not None
 
     @property
-    def _of_counts(self) -> bool:
+    def of_counts_(self) -> bool:
         return self._record.function.of_counts
 
     def _intervals(self, C: TableLike, for_graphs: bool = False) -> tuple[Intervals, np.ndarray]:

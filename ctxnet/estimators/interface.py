@@ -36,6 +36,7 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
     Attributes:
         archetypes_: the standardised networks that samples mix, in the order of `mixing_weights`.
         design_: how the columns of C become numbers.
+        of_counts_: whether the model was fitted to raw counts, with size factors.
     """
 
     @property
@@ -136,7 +137,7 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
         return stacked
 
     @property
-    def _of_counts(self) -> bool:
+    def of_counts_(self) -> bool:
         return False
 
     def _scored(
@@ -148,10 +149,10 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
     ) -> np.ndarray:
         """What `score` gives for each sample's network and its row of X."""
         networks, x = self.sample_networks(C), self.expression(C, X)
-        if (size_factors is not None) != self._of_counts:
+        if (size_factors is not None) != self.of_counts_:
             raise InputError(
                 "The model is of counts, which cannot be scored without their size_factors."
-                if self._of_counts
+                if self.of_counts_
                 else "The model was fitted without size_factors, so it takes none."
             )
         if size_factors is None:

@@ -16,6 +16,7 @@ from ctxnet.fitting.data import TrainingData
 from ctxnet.fitting.loss_records import ComposedRecord, FittedLoss
 from ctxnet.fitting.losses import LossData
 from ctxnet.statistics.moments import ContextRegression, remove_deviations, remove_means
+from ctxnet.statistics.values import at_floor, dithered
 
 FitLoss = Callable[[core.SampleModel, LossData], FittedLoss]
 _cut_cycles = jax.jit(jax.vmap(core.family.acyclic))
@@ -66,7 +67,7 @@ class FittedResidualModel(ComposedRecord):
 
 def _centre(data: TrainingData, rng: np.random.Generator) -> tuple[ContextRegression, np.ndarray]:
     """The means and the (n, p) residuals, whose gaps are filled, on the scale on which `data` were given."""
-    means, residuals = remove_means(data.cohort, data.x, True, rng)
+    means, residuals = remove_means(data.cohort, dithered(data.x, at_floor(data.x), rng), True, rng)
     return means.times(data.genes.scales), residuals * data.genes.scales.astype(np.float32)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ctxnet.cohort.simulated import latent_count_cohort
 from ctxnet.commands.main import main as ctxnet
 from nebula_jax.commands.main import main as nebula
 
@@ -49,6 +50,22 @@ def test_ctxnet_fits_predicts_tests_and_reports(markov, tumours, capsys):
 
     Path("C.csv").write_text(Path("C.csv").read_text() + "\n")
     assert ctxnet(["report", "fit", "--overwrite"]) == 1 and "changed since the fit" in capsys.readouterr().err
+
+
+def test_ctxnet_takes_raw_counts_with_a_column_of_depths(capsys):
+    kind, counts, depth, _ = latent_count_cohort(900, 5)
+    cells = pd.Index([f"cell{number}" for number in range(900)], name="sample")
+    pd.DataFrame({"type": np.array(list("BTM"))[kind], "depth": depth}, cells).to_csv("cells.csv")
+    pd.DataFrame(counts, cells, list("ABCDE")).to_csv("counts.csv")
+    files = "--context cells.csv --expression counts.csv"
+    assert ctxnet(f"fit {files} --size-factors depth --network correlation --out fit".split()) == 0
+    assert ctxnet(f"predict fit {files} --out new".split()) == 0
+    assert ctxnet(f"test {files} --size-factors depth --out test".split()) == 0
+    first, again = (pd.read_csv(f"{folder}/samples.csv", index_col=0)["mse"] for folder in ("fit", "new"))
+    pd.testing.assert_series_equal(first, again)
+    assert pd.read_csv("test/columns.csv")["column"].tolist() == ["type"]
+    assert ctxnet(["report", "fit"]) == 1 and "model of counts" in capsys.readouterr().err
+    assert ctxnet(f"fit {files} --size-factors depth --log --out other".split()) == 1
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -42,6 +42,14 @@ def test_a_silent_gene_has_no_edges_and_causes_no_rewiring(rng):
     assert model.predict_graphs(C[:2])[:, 0, 1].astype(bool).tolist() == [False, True]
 
 
+def test_silent_genes_are_not_cross_correlated(rng):
+    kind, rates = np.arange(2000) % 4, np.full((4, 8), 3.0)
+    rates[0, [0, 1, 4, 5]] = 0
+    X, types = np.log1p(rng.poisson(rates[kind])), kind.astype(str)
+    model = ctxnet.ContextualizedCrossCorrelation(random_state=0).fit(types, X[:, :4], X[:, 4:])
+    assert np.abs(model.predict_correlation(types[:1])).max() < 0.2
+
+
 def test_rare_values_that_never_meet_are_no_rewiring(rng):
     kind = np.arange(2000) % 4
     X = np.log1p(rng.poisson(np.exp(rng.normal(-2, 1.5, (4, 30)))[kind]))
