@@ -11,9 +11,9 @@ from scipy import stats
 from ctxnet.cohort.checks import check_choice, check_present
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.tables import TableLike
-from ctxnet.cohort.tables.columns import Columns
 from ctxnet.cohort.tables.design import Design, as_frame, is_numeric
 from ctxnet.estimators.composed import samples_of
+from ctxnet.estimators.inputs import training_table
 from ctxnet.estimators.prediction import ContextualizedClassifier, ContextualizedRegressor
 from ctxnet.statistics.basis import Basis
 from ctxnet.statistics.effects import context_blocks, wald_tests
@@ -163,9 +163,9 @@ def effect_tests(C: TableLike, X: TableLike, y: ArrayLike, *, link: str = "auto"
     check_choice("link", link, ["auto", "identity", "logit"])
     frame = as_frame(C, "C")
     samples = samples_of(C, X)
-    predictors = Columns.fit(X, "X")
+    predictors, x = training_table(X, "X", samples, None)
     outcome = pd.Series(samples.vector(y, "y"))
-    x = predictors.standardized(X, samples)
+    x = predictors.standard_scores(x)
     complete = outcome.notna().to_numpy() & ~np.isnan(x).any(1)
     values, logistic = _outcome(outcome[complete], link)
     x = np.c_[np.ones(len(values)), x[complete]]

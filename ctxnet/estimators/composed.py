@@ -17,7 +17,7 @@ from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables import SampleOrder, TableLike
 from ctxnet.cohort.tables.columns import Columns
 from ctxnet.estimators.embedding import Embedder
-from ctxnet.estimators.inputs import loss_data, weighted_mean
+from ctxnet.estimators.inputs import loss_data, training_table, weighted_mean
 from ctxnet.estimators.settings import ENCODERS, TrainingSettings
 from ctxnet.estimators.summaries import NetworkSummaries
 from ctxnet.fitting.loss_records import ComposedRecord, Context, FittedLoss, views_of
@@ -143,10 +143,9 @@ class ContextualizedModel(ComposedEstimator[FittedModel], NetworkSummaries):
         given = _by_name(X)
         if not columns.keys() <= given.keys():
             raise InputError(f"X must be a mapping with the tables {list(columns)}; got {list(given)}.")
-        tables = {
-            name: with_gaps(known.read(given[name], samples), known.means) for name, known in columns.items()
-        }
-        return tables if isinstance(X, Mapping) else tables["X"]
+        return _for_the_loss(
+            columns, {name: known.read(given[name], samples) for name, known in columns.items()}, X
+        )
 
     def fit(
         self, C: Context, X: Tables, *, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
@@ -164,11 +163,11 @@ class ContextualizedModel(ComposedEstimator[FittedModel], NetworkSummaries):
         """
         tables = _by_name(X)
         samples = samples_of(C, *tables.values(), sample_weight, groups)
-        columns = {name: Columns.fit(table, name) for name, table in tables.items()}
-        x = self._read(columns, X, samples)
-        measured = np.any(
-            [table.observed.any(axis=1) for table in (x.values() if isinstance(x, dict) else [x])], axis=0
-        )
+        columns, values = {}, {}
+        for name, table in tables.items():
+            columns[name], values[name] = training_table(table, name, samples, sample_weight)
+        measured = np.any([~np.isnan(own).all(axis=1) for own in values.values()], axis=0)
+        x = _for_the_loss(columns, values, X)
         data = loss_data(C, x, samples, measured, sample_weight, groups)
         parameters = self._fit_loss((C, X, sample_weight, groups), self.loss, data)
         self.fitted_ = FittedModel(parameters, columns, loss_intervals(parameters, data))
@@ -265,3 +264,9 @@ class ContextualizedModel(ComposedEstimator[FittedModel], NetworkSummaries):
 
 def _by_name(X: Tables) -> dict[str, TableLike]:
     return dict(X) if isinstance(X, Mapping) else {"X": X}
+
+
+def _for_the_loss(columns: dict[str, Columns], values: dict[str, np.ndarray], X: Tables) -> chex.ArrayTree:
+    """The values with their gaps marked, as one table or a mapping, like X."""
+    tables = {name: with_gaps(values[name], known.means) for name, known in columns.items()}
+    return tables if isinstance(X, Mapping) else tables["X"]

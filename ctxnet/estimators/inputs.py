@@ -1,6 +1,7 @@
 """Users' contexts, expression, weights and groups, checked and converted once."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import chex
 import jax
@@ -20,7 +21,7 @@ from ctxnet.fitting.losses import LossData
 from ctxnet.fitting.predictors import ColumnRoles
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.repeats import canonical_order, with_copies_joined
-from ctxnet.statistics.values import rescaled
+from ctxnet.statistics.values import rescaled, without_stray_values
 
 _FEWEST_GROUPS = 5
 _NEGLIGIBLE = 1e-3
@@ -95,6 +96,26 @@ def _training_rows(
             f"A fit needs {_FEWEST_GROUPS} independent samples of nonzero weight; got {len(distinct)} sample(s)."
         )
     return rows, weights[rows] / weights[rows].mean(), numbers
+
+
+def training_table(
+    data: TableLike, name: str, samples: SampleOrder, sample_weight: ArrayLike | None, rescale: bool = False
+) -> tuple[Columns, np.ndarray]:
+    """A table's columns, and its (n, p) values as a fit reads them. Rows without a weight are gaps.
+
+    Stray values are pulled in. With `rescale` so are wild ones, and values on a linear scale are logged.
+    """
+    columns = Columns.fit(data, name)
+    values = columns.read(data, samples)
+    counted = _without_negligible(sample_weights(sample_weight, samples)) > 0
+    if not counted.any():
+        raise InputError("sample_weight is zero for every sample.")
+    kept = values if counted.all() else values[counted]
+    kept, logarithm = rescaled(kept) if rescale else (without_stray_values(kept), None)
+    scaling = Scaling.of(kept)
+    values = np.full(values.shape, np.nan, np.result_type(kept, np.float32))
+    values[counted] = kept
+    return replace(columns, means=scaling.means, scales=scaling.scales, logarithm=logarithm), values
 
 
 def read_size_factors(size_factors: ArrayLike, counts: np.ndarray, samples: SampleOrder) -> np.ndarray:

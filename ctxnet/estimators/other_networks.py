@@ -13,7 +13,7 @@ from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables import SampleOrder, Table, TableLike
 from ctxnet.cohort.tables.columns import Columns
 from ctxnet.estimators.composed import ComposedEstimator
-from ctxnet.estimators.inputs import training_data, weighted_mean
+from ctxnet.estimators.inputs import training_data, training_table, weighted_mean
 from ctxnet.estimators.summaries import NetworkSummaries
 from ctxnet.fitting.residual_models import (
     FittedResidualModel,
@@ -24,9 +24,9 @@ from ctxnet.fitting.residual_models import (
 from ctxnet.statistics.archetypes import DenseArchetypes
 
 
-def _side_by_side(columns: list[Columns], tables: list[TableLike], samples: SampleOrder) -> Table:
-    """The standardised tables as one."""
-    values = np.hstack([known.standardized(table, samples) for known, table in zip(columns, tables)])
+def _side_by_side(columns: list[Columns], tables: list[np.ndarray], samples: SampleOrder) -> Table:
+    """Training tables as one, standardised."""
+    values = np.hstack([known.standard_scores(table) for known, table in zip(columns, tables)])
     names = [f"{name} of {known.name}" for known in columns for name in known.features]
     return Table(values, samples.names, columns[0].features if len(columns) == 1 else pd.Index(names))
 
@@ -41,6 +41,9 @@ class ContextualizedBayesianNetworks(ComposedEstimator[FittedResidualModel], Net
 
     Args:
         acyclicity: the weight of the differentiable penalty on cycles. What cycles remain are cut. Default 30.
+
+    Attributes:
+        logged_: whether X was on a linear scale, so that the coefficients are those of its logarithm.
 
     Examples:
         >>> from ctxnet.cohort.simulated import varying_dags
@@ -71,8 +74,10 @@ class ContextualizedBayesianNetworks(ComposedEstimator[FittedResidualModel], Net
             This estimator, fitted.
         """
         check_between("acyclicity", self.acyclicity)
-        genes = Columns.fit(X, "X").on_one_scale()
-        data = training_data(C, _side_by_side([genes], [X], SampleOrder.of(C, X)), sample_weight, groups)
+        samples = SampleOrder.of(C, X, sample_weight, groups)
+        genes, x = training_table(X, "X", samples, sample_weight, rescale=True)
+        genes = genes.on_one_scale()
+        data = training_data(C, _side_by_side([genes], [x], samples), sample_weight, groups)
         fit_loss = partial(self._fit_loss, (C, X, sample_weight, groups))
         self.fitted_ = fit_bayesian_networks(
             data, genes, self.acyclicity, random_generator(self.random_state), fit_loss
@@ -86,6 +91,13 @@ class ContextualizedBayesianNetworks(ComposedEstimator[FittedResidualModel], Net
     @property
     def directed_(self) -> bool:
         return True
+
+    @property
+    def logged_(self) -> bool:
+        return self._record.tables[0].logarithm is not None
+
+    def _expressed(self, C: TableLike) -> np.ndarray | None:
+        return self._record.expressed(C)
 
     def _network_archetypes(self) -> DenseArchetypes:
         return DenseArchetypes(self.archetypes_["network"]).without_loops()
@@ -103,7 +115,7 @@ class ContextualizedBayesianNetworks(ComposedEstimator[FittedResidualModel], Net
         Returns:
             (n, p, p), where `[s, i, j]` is parent i's coefficient for gene j.
         """
-        return cut_cycles(self._record.parameters.parameters(C)["network"])
+        return self._record.networks(C)
 
     def measure_mses(self, C: TableLike, X: TableLike) -> np.ndarray | pd.Series:
         """Each sample's mean squared error in predicting its observed genes from their parents.
@@ -116,8 +128,10 @@ class ContextualizedBayesianNetworks(ComposedEstimator[FittedResidualModel], Net
             (n,) errors in the squared units of X: a Series if the samples have names.
         """
         samples = SampleOrder.of(C, X)
-        x = _side_by_side(self._record.tables, [X], samples).values
-        return samples.label(self._record.structural_errors(C, x), "mse")
+        (genes,) = self._record.tables
+        predicted = self._record.from_parents(C, genes.standardized(X, samples))
+        errors = genes.read(X, samples) - predicted
+        return samples.label(np.mean(errors**2, axis=1, where=~np.isnan(errors)), "mse")
 
     def score(self, C: TableLike, X: TableLike, *, sample_weight: ArrayLike | None = None) -> float:
         """How well the networks predict these samples.
@@ -142,6 +156,7 @@ class ContextualizedCrossCorrelation(ComposedEstimator[FittedResidualModel]):
     Attributes:
         x_features_: the columns of X, in the order of the results.
         y_features_: likewise those of Y.
+        logged_: for X and for Y, whether it was on a linear scale, so that its logarithm is correlated.
 
     Examples:
         >>> C, X, Y = np.split(np.random.default_rng(0).normal(size=(200, 6)), [1, 4], axis=1)
@@ -170,8 +185,11 @@ class ContextualizedCrossCorrelation(ComposedEstimator[FittedResidualModel]):
         Returns:
             This estimator, fitted.
         """
-        columns = [Columns.fit(X, "X"), Columns.fit(Y, "Y")]
-        data = training_data(C, _side_by_side(columns, [X, Y], SampleOrder.of(C, X, Y)), sample_weight, groups)
+        samples = SampleOrder.of(C, X, Y, sample_weight, groups)
+        first, x = training_table(X, "X", samples, sample_weight, rescale=True)
+        second, y = training_table(Y, "Y", samples, sample_weight, rescale=True)
+        columns = [first, second]
+        data = training_data(C, _side_by_side(columns, [x, y], samples), sample_weight, groups)
         fit_loss = partial(self._fit_loss, (C, X, Y, sample_weight, groups))
         self.fitted_ = fit_cross_correlation(data, columns, random_generator(self.random_state), fit_loss)
         return self
@@ -183,6 +201,10 @@ class ContextualizedCrossCorrelation(ComposedEstimator[FittedResidualModel]):
     @property
     def y_features_(self) -> pd.Index:
         return self._record.tables[1].features
+
+    @property
+    def logged_(self) -> tuple[bool, ...]:
+        return tuple(table.logarithm is not None for table in self._record.tables)
 
     def predict_correlation(self, C: TableLike) -> np.ndarray:
         """Each sample's correlation of every column of X with every column of Y.
@@ -207,8 +229,9 @@ class ContextualizedCrossCorrelation(ComposedEstimator[FittedResidualModel]):
             (n,) errors in the squared units of Y: a Series if the samples have names.
         """
         samples = SampleOrder.of(C, X, Y)
-        x = _side_by_side(self._record.tables, [X, Y], samples).values
-        return samples.label(self._record.cross_errors(C, x), "mse")
+        first, second = self._record.tables
+        errors = second.read(Y, samples)[:, None] - self._record.from_each(C, first.standardized(X, samples))
+        return samples.label(np.nanmean(errors**2, axis=(1, 2)), "mse")
 
     def score(self, C: TableLike, X: TableLike, Y: TableLike, *, sample_weight: ArrayLike | None = None) -> float:
         """How well the correlations predict these samples.

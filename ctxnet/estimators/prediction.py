@@ -18,7 +18,7 @@ from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables import SampleOrder, TableLike, column_order, shape_of
 from ctxnet.cohort.tables.columns import Columns
 from ctxnet.estimators.composed import ComposedEstimator, samples_of
-from ctxnet.estimators.inputs import column_roles, loss_data, sample_weights, split_by_roles
+from ctxnet.estimators.inputs import column_roles, loss_data, sample_weights, split_by_roles, training_table
 from ctxnet.fitting import predictors as fitting
 from ctxnet.fitting.loss_records import Context
 from ctxnet.fitting.predictors import ClassLabels, FittedPredictor, Task
@@ -54,7 +54,7 @@ class _Predictor(ComposedEstimator[FittedPredictor]):
         tags.target_tags.multi_output = True
         return tags
 
-    def _task(self, y: TableLike, samples: SampleOrder) -> Task:
+    def _task(self, y: TableLike, samples: SampleOrder, sample_weight: ArrayLike | None) -> Task:
         raise NotImplementedError
 
     def fit(
@@ -87,8 +87,9 @@ class _Predictor(ComposedEstimator[FittedPredictor]):
         elif self.context is not None:
             raise InputError("context= divides one table, as in fit(table, y). Leave it out for fit(C, X, y).")
         samples = samples_of(C, X, y, sample_weight, groups)
-        columns, task = Columns.fit(X, "X"), self._task(y, samples)
-        predictors = np.nan_to_num(columns.standardized(X, samples))
+        columns, values = training_table(X, "X", samples, sample_weight)
+        predictors = np.nan_to_num(columns.standard_scores(values))
+        task = self._task(y, samples, sample_weight)
         loss, x = fitting.predictor_loss(task, predictors)
         data = loss_data(C, x, samples, ~np.isnan(task.plain).all(axis=1), sample_weight, groups)
         offsets: list[BaseEstimator] = []
@@ -145,9 +146,9 @@ class ContextualizedRegressor(RegressorMixin, _Predictor):
         ((200, 5), True)
     """
 
-    def _task(self, y: TableLike, samples: SampleOrder) -> Task:
-        targets = Columns.fit(y, "y")
-        return fitting.regression_task(targets, targets.standardized(y, samples))
+    def _task(self, y: TableLike, samples: SampleOrder, sample_weight: ArrayLike | None) -> Task:
+        targets, values = training_table(y, "y", samples, sample_weight)
+        return fitting.regression_task(targets, targets.standard_scores(values))
 
     @property
     def _targets(self) -> Columns:
@@ -167,7 +168,7 @@ class ContextualizedRegressor(RegressorMixin, _Predictor):
         Returns:
             (n,) or (n, q) values in the units of y, under the samples' names if they have any.
         """
-        values = self._linear_predictor(C, X) * self._targets.scales + self._targets.means
+        values = self._targets.restored(self._linear_predictor(C, X))
         return self._label_targets(values, samples_of(C, X))
 
     def predict_coefficients(self, C: Context) -> np.ndarray | pd.DataFrame:
@@ -193,7 +194,7 @@ class ContextualizedRegressor(RegressorMixin, _Predictor):
             (n,) or (n, q) values in the units of y, under the samples' names if they have any.
         """
         _, intercepts = self._record.in_units_of_predictors(self._context(C))
-        return self._label_targets(intercepts * self._targets.scales + self._targets.means, samples_of(C))
+        return self._label_targets(self._targets.restored(intercepts), samples_of(C))
 
     def score(
         self,
@@ -244,7 +245,7 @@ class ContextualizedClassifier(ClassifierMixin, _Predictor):
         (1000, 2)
     """
 
-    def _task(self, y: TableLike, samples: SampleOrder) -> Task:
+    def _task(self, y: TableLike, samples: SampleOrder, sample_weight: ArrayLike | None) -> Task:
         return fitting.classification_task(pd.DataFrame(y).iloc[samples.order_of(y, "C and y")])
 
     @property

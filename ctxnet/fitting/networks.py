@@ -14,6 +14,7 @@ from ctxnet.cohort.jobs.memory import check_memory
 from ctxnet.core.model import Parameters
 from ctxnet.fitting.assessment import assess
 from ctxnet.fitting.candidates import Candidate, network_candidates, network_units
+from ctxnet.fitting.centring import Centred, centre
 from ctxnet.fitting.constants import CONSTANTS
 from ctxnet.fitting.data import TrainingData, encoder_inputs, rescreened, side_inputs
 from ctxnet.fitting.ensemble import Problem, Recipe, fit_ensemble
@@ -24,10 +25,9 @@ from ctxnet.statistics.counts import fit_count_moments
 from ctxnet.statistics.covariance import pooled_network
 from ctxnet.statistics.influence import edge_influences, tempered
 from ctxnet.statistics.lone_edges import screen_lone_edges
-from ctxnet.statistics.moments import ContextRegression, remove_means, screen_deviations
+from ctxnet.statistics.moments import ContextRegression, screen_deviations
 from ctxnet.statistics.screening import Features
 from ctxnet.statistics.subspace import FittedSubspace, fit_subspace
-from ctxnet.statistics.values import at_floor, dithered, fit_detection
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,6 @@ class NetworkSettings:
     screen_context: bool
     standardize: bool
     rank: int | str | None
-
-
-class Centred(NamedTuple):
-    """Expression as `centers + scales * (means(context) + residuals)`, with (n, p) residuals.
-
-    For counts the means are logarithms. `detection` says where genes are silent, if any is.
-    """
-
-    centers: np.ndarray
-    scales: np.ndarray
-    means: ContextRegression
-    residuals: np.ndarray
-    detection: ContextRegression | None = None
 
 
 class Scaled(NamedTuple):
@@ -85,7 +72,7 @@ def fit_networks(
     """Means, variances, screening, the search and the members; then what the training rows say of the result."""
     rank = _rank(data, settings, recipe, execution)
     if data.size_factors is None:
-        centred = centre(data, settings, rng)
+        centred = model_means(data, settings, rng)
         resamples = rng.spawn(recipe.n_bootstraps if recipe.n_bootstraps > 1 else 0)
         scaled = scale(data.cohort, centred, settings, rank, resamples)
     else:
@@ -148,23 +135,12 @@ def _rank(data: TrainingData, settings: NetworkSettings, recipe: Recipe, executi
     return min(rank, p)
 
 
-def centre(data: TrainingData, settings: NetworkSettings, rng: np.random.Generator) -> Centred:
-    """Stage 1: remove the means, which also fills any gaps."""
-    centers, scales = data.genes.means, data.genes.scales
-    floored = at_floor(data.x) if settings.variances_follow_context else np.zeros((1, 1), bool)
-    means, residuals = remove_means(
-        data.cohort, dithered(data.x, floored, rng), settings.means_follow_context, rng
-    )
-    detection = fit_detection(data.cohort, means.features, data.x, floored)
+def model_means(data: TrainingData, settings: NetworkSettings, rng: np.random.Generator) -> Centred:
+    """Stage 1. The published recipe sees the values as they are, and mixes intercepts for them."""
+    centred = centre(data, rng, settings.means_follow_context, floors=settings.variances_follow_context)
     if settings.standardize:
-        return Centred(centers, scales, means, residuals, detection)
-    means, residuals = means.times(scales), residuals * scales.astype(np.float32)
-    if settings.means_follow_context:
-        return Centred(centers, np.ones_like(scales), means, residuals, detection)
-    # The published recipe sees the values as they are, and mixes intercepts for them.
-    values = residuals + (means.intercepts + centers.astype(np.float32))
-    no_means = ContextRegression.constant(np.zeros_like(values[0]))
-    return Centred(np.zeros_like(centers), np.ones_like(scales), no_means, values)
+        return centred
+    return centred.in_given_units() if settings.means_follow_context else centred.in_given_units().uncentred()
 
 
 def model_counts(

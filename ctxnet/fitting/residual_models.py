@@ -12,11 +12,12 @@ from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables import TableLike
 from ctxnet.cohort.tables.columns import Columns
 from ctxnet.cohort.tables.design import Design
+from ctxnet.fitting.centring import centre
 from ctxnet.fitting.data import TrainingData
 from ctxnet.fitting.loss_records import ComposedRecord, FittedLoss
 from ctxnet.fitting.losses import LossData
-from ctxnet.statistics.moments import ContextRegression, remove_deviations, remove_means
-from ctxnet.statistics.values import at_floor, dithered
+from ctxnet.statistics.moments import ContextRegression, remove_deviations
+from ctxnet.statistics.values import is_expressed
 
 FitLoss = Callable[[core.SampleModel, LossData], FittedLoss]
 _cut_cycles = jax.jit(jax.vmap(core.family.acyclic))
@@ -30,45 +31,55 @@ def cut_cycles(networks: np.ndarray) -> np.ndarray:
 @saved_as("fitted_residual_model")
 @dataclass(frozen=True, eq=False)
 class FittedResidualModel(ComposedRecord):
-    """The standardised `tables`, side by side, are `centers + means + exp(log_deviations) * residuals`."""
+    """The standardised `tables`, side by side, are `centers + means + exp(log_deviations) * residuals`.
+
+    Attributes:
+        detection: the log of each column's share of samples above its floor, if any is ever silent.
+    """
 
     tables: list[Columns]
     design: Design
     centers: np.ndarray
     means: ContextRegression
     log_deviations: ContextRegression | None
+    detection: ContextRegression | None = None
 
-    def _centred(self, C: TableLike, x: np.ndarray) -> np.ndarray:
-        return x - (self.centers + self.means(self.design.transform(C)))
+    def _means(self, C: TableLike) -> np.ndarray:
+        return self.centers + self.means(self.design.transform(C))
 
-    def structural_errors(self, C: TableLike, x: np.ndarray) -> np.ndarray:
-        """(n,) mean squared errors of the observed genes given their parents, from standardised (n, p) x."""
-        networks = cut_cycles(self.parameters.parameters(C)["network"])
-        centred = self._centred(C, x)
-        values = np.nan_to_num(centred)
-        errors = (values - np.einsum("ni,nij->nj", values, networks)) * self.tables[0].scales
-        return np.mean(errors**2, axis=1, where=~np.isnan(centred))
+    def expressed(self, C: TableLike) -> np.ndarray | None:
+        """(n, columns) flags of those that are not silent, or `None` if none ever is."""
+        return None if self.detection is None else is_expressed(self.detection, self.design.transform(C))
+
+    def _without_silent(self, C: TableLike, edges: np.ndarray) -> np.ndarray:
+        """(n, p, q) edges from the first p columns to the last q."""
+        if (expressed := self.expressed(C)) is None:
+            return edges
+        _, p, q = edges.shape
+        return edges * (expressed[:, :p, None] & expressed[:, None, -q:])
+
+    def networks(self, C: TableLike) -> np.ndarray:
+        """(n, p, p) acyclic coefficients."""
+        return self._without_silent(C, cut_cycles(self.parameters.parameters(C)["network"]))
+
+    def from_parents(self, C: TableLike, x: np.ndarray) -> np.ndarray:
+        """(n, p) genes in their own units, as the standardised (n, p) x of their parents predict them."""
+        means = self._means(C)
+        return self.tables[0].restored(means + np.einsum("ni,nij->nj", np.nan_to_num(x - means), self.networks(C)))
 
     def correlations(self, C: TableLike) -> np.ndarray:
         """(n, p, q) between the two tables."""
-        return self.parameters.parameters(C)["correlations"].clip(-1, 1)
+        return self._without_silent(C, self.parameters.parameters(C)["correlations"].clip(-1, 1))
 
-    def cross_errors(self, C: TableLike, x: np.ndarray) -> np.ndarray:
-        """(n,) mean squared errors of the second table's columns given each of the first's, from (n, p + q) x."""
+    def from_each(self, C: TableLike, x: np.ndarray) -> np.ndarray:
+        """(n, p, q) the second table in its own units, as each column of the standardised (n, p) x predicts it."""
         assert self.log_deviations is not None
-        correlations = self.correlations(C)
-        p = correlations.shape[1]
-        deviations = np.exp(self.log_deviations(self.design.transform(C)))
-        z = self._centred(C, x) / deviations
-        errors = z[:, None, p:] - correlations * z[:, :p, None]
-        errors *= deviations[:, None, p:] * self.tables[1].scales
-        return np.nanmean(errors**2, axis=(1, 2))
-
-
-def _centre(data: TrainingData, rng: np.random.Generator) -> tuple[ContextRegression, np.ndarray]:
-    """The means and the (n, p) residuals, whose gaps are filled, on the scale on which `data` were given."""
-    means, residuals = remove_means(data.cohort, dithered(data.x, at_floor(data.x), rng), True, rng)
-    return means.times(data.genes.scales), residuals * data.genes.scales.astype(np.float32)
+        p, correlations = x.shape[1], self.correlations(C)
+        means, deviations = self._means(C), np.exp(self.log_deviations(self.design.transform(C)))
+        z = (x - means[:, :p]) / deviations[:, :p]
+        means, deviations = means[:, None, p:], deviations[:, None, p:]
+        predicted = means + deviations * correlations * z[:, :, None]
+        return self.tables[1].restored(predicted, deviations**2 * (1 - correlations**2))
 
 
 def _loss_data(data: TrainingData, x: chex.ArrayTree) -> LossData:
@@ -79,20 +90,25 @@ def fit_bayesian_networks(
     data: TrainingData, genes: Columns, acyclicity: float, rng: np.random.Generator, fit_loss: FitLoss
 ) -> FittedResidualModel:
     """Least squares of each gene on its parents, plus `acyclicity` times a penalty on cycles."""
-    means, residuals = _centre(data, rng)
+    centred = centre(data, rng).in_given_units()
+    residuals = centred.residuals
     shapes = {"network": ("p", "p")}
     loss = core.Loss(core.family.structural_errors, shapes) + acyclicity * core.Loss(core.family.cycles, shapes)
     parameters = fit_loss(loss, _loss_data(data, residuals / data.cohort.sampling.weighted(residuals).std()))
-    return FittedResidualModel(parameters, [genes], data.design, data.genes.means, means, None)
+    return FittedResidualModel(
+        parameters, [genes], data.design, centred.centers, centred.means, None, centred.detection
+    )
 
 
 def fit_cross_correlation(
     data: TrainingData, tables: list[Columns], rng: np.random.Generator, fit_loss: FitLoss
 ) -> FittedResidualModel:
     """A regression with one slope for each pair of standardised residuals."""
-    means, residuals = _centre(data, rng)
-    log_deviations, z = remove_deviations(data.cohort, residuals)
+    centred = centre(data, rng).in_given_units()
+    log_deviations, z = remove_deviations(data.cohort, centred.residuals)
     p, q = (len(table.features) for table in tables)
     loss = core.Loss(core.family.cross_errors, {"correlations": (p, q)}, reads="y", given=("x",))
     parameters = fit_loss(loss, _loss_data(data, {"x": z[:, :p], "y": z[:, p:]}))
-    return FittedResidualModel(parameters, tables, data.design, data.genes.means, means, log_deviations)
+    return FittedResidualModel(
+        parameters, tables, data.design, centred.centers, centred.means, log_deviations, centred.detection
+    )

@@ -10,6 +10,7 @@ from ctxnet.statistics.log_linear import MOST_FEATURES, fit_rates
 from ctxnet.statistics.moments import ContextRegression
 from ctxnet.statistics.screening import Features
 
+_FAR = 10  # times the others' range: beyond most long tails, but not the codes that stand for a gap
 _FEWEST_TIES = 10
 _SILENT_SHARE = 0.02  # of a context's samples above the floor: too few to show any edge
 _DITHER = 0.25  # of a gene's standard deviation, which costs an edge at most 6% of its size
@@ -24,6 +25,11 @@ def rescaled(x: np.ndarray) -> tuple[np.ndarray, Rescaling | None]:
     logarithm = replace(rescaling, lowest=None, highest=None)
     logs = logarithm.apply(x)
     return Rescaling.fit(logs, logarithms=False).pulled_in(logs), logarithm
+
+
+def without_stray_values(x: np.ndarray) -> np.ndarray:
+    """(n, p) values whose scale must stay as it is, skewed or not: only those far out are pulled in."""
+    return Rescaling.fit(x, logarithms=False, wild=_FAR).pulled_in(x)
 
 
 def at_floor(x: np.ndarray) -> np.ndarray:

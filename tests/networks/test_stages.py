@@ -14,7 +14,7 @@ from ctxnet.fitting.assessment import assess
 from ctxnet.fitting.candidates import Candidate, RidgeUnits
 from ctxnet.fitting.constants import CONSTANTS
 from ctxnet.fitting.ensemble import Recipe, _apportion, _effective_size, _n_epochs, _win_rates
-from ctxnet.fitting.networks import NetworkSettings, centre, pose, scale, screen_edges
+from ctxnet.fitting.networks import NetworkSettings, model_means, pose, scale, screen_edges
 from ctxnet.statistics.cohort import Cohort
 
 N = 4000
@@ -62,7 +62,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def centred(data):
-    return centre(data, SETTINGS, np.random.default_rng(0))
+    return model_means(data, SETTINGS, np.random.default_rng(0))
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def strongest_column(features):
 
 @pytest.mark.parametrize("standardize", [True, False])
 def test_centre_splits_expression_into_the_true_means_and_residuals(data, standardize):
-    centred = centre(data, replace(SETTINGS, standardize=standardize), np.random.default_rng(0))
+    centred = model_means(data, replace(SETTINGS, standardize=standardize), np.random.default_rng(0))
     means = centred.centers + centred.scales * centred.means(data.cohort.context)
     # About six coefficients from 4,000 rows miss by sqrt(6 / 4000) = 0.04. A line would miss by 0.4.
     assert np.sqrt(np.mean(((means - MEANS) / UNITS) ** 2)) < 0.08
@@ -88,7 +88,7 @@ def test_centre_splits_expression_into_the_true_means_and_residuals(data, standa
 
 def test_centre_leaves_the_values_alone_for_the_published_recipe(data):
     settings = replace(SETTINGS, standardize=False, means_follow_context=False)
-    np.testing.assert_allclose(centre(data, settings, np.random.default_rng(0)).residuals, X, atol=1e-4)
+    np.testing.assert_allclose(model_means(data, settings, np.random.default_rng(0)).residuals, X, atol=1e-4)
 
 
 @pytest.mark.parametrize("network_class", [core.MARKOV, core.CORRELATION], ids=lambda kind: kind.name)
@@ -180,7 +180,7 @@ def test_the_effective_size_counts_groups_and_not_rows():
 @pytest.mark.parametrize(("n", "epochs"), [(50, 300), (1000, 30), (20_000, 3), (45_000, 2), (10**6, 1)])
 def test_epochs_keep_to_a_budget_of_steps(n, epochs):
     assert _n_epochs(n, 300, RECIPE) == epochs
-    assert _n_epochs(n, 300, replace(RECIPE, max_epochs=7)) == 8
+    assert _n_epochs(n, 300, replace(RECIPE, max_epochs=7)) == 7
 
 
 def test_penalties_are_in_units_of_sampling_noise():

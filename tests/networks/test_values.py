@@ -50,6 +50,16 @@ def test_silent_genes_are_not_cross_correlated(rng):
     assert np.abs(model.predict_correlation(types[:1])).max() < 0.2
 
 
+def test_a_silent_gene_has_no_parents_and_no_children(rng):
+    kind, X = np.arange(1000) % 2, 5 + rng.normal(size=(1000, 3))
+    X[:, 1] += X[:, 0]
+    X[kind == 0, 1] = 0
+    model = ctxnet.ContextualizedBayesianNetworks(random_state=0).fit(kind, X)
+    silent, expressed = model.predict_networks([0, 1])
+    assert not silent[1].any() and not silent[:, 1].any() and not model.mean_network([0]).loc[0, 1]
+    assert abs(expressed[0, 1]) + abs(expressed[1, 0]) > 0.3
+
+
 def test_rare_values_that_never_meet_are_no_rewiring(rng):
     kind = np.arange(2000) % 4
     X = np.log1p(rng.poisson(np.exp(rng.normal(-2, 1.5, (4, 30)))[kind]))
@@ -57,14 +67,48 @@ def test_rare_values_that_never_meet_are_no_rewiring(rng):
     assert result.p_value > 1e-3 and result.edges["q_value"].min() > 0.01
 
 
-@pytest.mark.parametrize("fault", ["linear scale", "one -999"])
-def test_skew_and_wild_values_leave_the_edge(fault, rng):
+def faulty(fault, rng):
+    """The edge between the first two genes is -0.8 in state 0, and 0.8 in state 1."""
     state = np.arange(200) % 2
     X = with_edge(1.6 * state - 0.8, 8, rng)
     if fault == "linear scale":
-        X = 2 ** (2 * X + 6)
-    else:
-        X[5, 0] = -999
+        return state, 2 ** (2 * X + 6)
+    X[5, 0] = -999
+    return state, X
+
+
+@pytest.mark.parametrize("fault", ["linear scale", "one -999"])
+def test_skew_and_wild_values_leave_a_cross_correlation(fault, rng, tmp_path):
+    state, values = faulty(fault, rng)
+    X, Y = values[:, ::2], values[:, 1::2]
+    ctxnet.ContextualizedCrossCorrelation(random_state=0).fit(state, X, Y).save(tmp_path / "model.zip")
+    model = ctxnet.load(tmp_path / "model.zip")
+    assert model.predict_correlation([0, 1])[:, 0, 0] == pytest.approx([-0.8, 0.8], abs=0.25)
+    assert model.logged_ == (fault == "linear scale",) * 2
+    assert 0.7 < np.mean(model.measure_mses(state[6:], X[6:], Y[6:])) / Y.var(0).mean() < 1.2
+
+
+@pytest.mark.parametrize("wild", ["X", "y"])
+def test_a_code_for_a_gap_leaves_the_slopes(wild, rng):
+    state, values = faulty("one -999", rng)
+    X, y = (values[:, [0, 2]], values[:, 1]) if wild == "X" else (values[:, [1, 2]], values[:, 0])
+    model = ctxnet.ContextualizedRegressor(random_state=0).fit(state, X, y)
+    assert model.predict_coefficients([0, 1])[:, 0] == pytest.approx([-0.8, 0.8], abs=0.3)
+
+
+def test_rows_without_weight_do_not_set_a_predictors_scale(rng):
+    state, values = faulty("one -999", rng)
+    values[:40] *= 1000
+    weights = 1.0 * (np.arange(200) >= 40)
+    model = ctxnet.ContextualizedRegressor(random_state=0)
+    weighted = model.fit(state, values[:, 1:3], values[:, 0], sample_weight=weights).predict_coefficients([0, 1])
+    dropped = model.fit(state[40:], values[40:, 1:3], values[40:, 0]).predict_coefficients([0, 1])
+    np.testing.assert_allclose(weighted, dropped, atol=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["linear scale", "one -999"])
+def test_skew_and_wild_values_leave_the_edge(fault, rng):
+    state, X = faulty(fault, rng)
     model = ctxnet.ContextualizedMarkovNetworks(random_state=0).fit(state, X)
     assert model.predict_partial_correlations([0, 1])[:, 0, 1] == pytest.approx([-0.8, 0.8], abs=0.2)
     assert model.logged_ == (fault == "linear scale")

@@ -64,15 +64,15 @@ class Rescaling(Record):
     highest: np.ndarray | None
 
     @classmethod
-    def fit(cls, values: Matrix, logarithms: bool = True) -> Rescaling:
-        """Learn from (n, p) continuous values, with NaN for gaps, and whether `logarithms` may be taken."""
+    def fit(cls, values: Matrix, logarithms: bool = True, wild: float = _WILD) -> Rescaling:
+        """Learn from (n, p) continuous values with NaN for gaps: any `logarithms`, and what is so `wild`."""
         rows = some_rows(values)
         floors, units = _logarithm(rows) if logarithms else (None, None)
         logs = cls(floors, units, None, None)
         if sparse.issparse(values):
             return logs
         lowest, highest = _bulk(logs.apply(rows))
-        margins = np.where(highest > lowest, _WILD * (highest - lowest), np.inf)
+        margins = np.where(highest > lowest, wild * (highest - lowest), np.inf)
         return cls(floors, units, lowest - margins, highest + margins)
 
     def apply(self, values: Matrix) -> Matrix:

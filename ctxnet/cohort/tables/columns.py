@@ -7,6 +7,7 @@ import pandas as pd
 
 from ctxnet.cohort.checks import some
 from ctxnet.cohort.errors import InputError
+from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.cohort.statistics.scaling import Scaling
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.cohort.tables import SampleOrder, TableLike, as_table, column_order
@@ -15,13 +16,17 @@ from ctxnet.cohort.tables import SampleOrder, TableLike, as_table, column_order
 @saved_as("columns")
 @dataclass(frozen=True, eq=False)
 class Columns(Record):
-    """The columns of a numeric training table with their means and scales, by which later tables are read."""
+    """The columns of a numeric training table with their means and scales, by which later tables are read.
+
+    With a `logarithm`, the means and scales are those of the logs.
+    """
 
     name: str
     features: pd.Index
     named: bool
     means: np.ndarray
     scales: np.ndarray
+    logarithm: Rescaling | None = None
 
     @classmethod
     def fit(cls, data: TableLike, name: str) -> Columns:
@@ -46,9 +51,19 @@ class Columns(Record):
         columns = column_order(names, table.shape[1], wanted, len(self.features), self.name)
         return table.columns(columns).dense()[samples.order_of(table, f"C and {self.name}")]
 
+    def standard_scores(self, values: np.ndarray) -> np.ndarray:
+        """(n, p) values on the scale of the means, less those and over the scales."""
+        return ((values - self.means) / self.scales).astype(np.float32)
+
     def standardized(self, data: TableLike, samples: SampleOrder) -> np.ndarray:
-        """`read`, less the training means and over the training scales."""
-        return ((self.read(data, samples) - self.means) / self.scales).astype(np.float32)
+        """`read`, as standard scores."""
+        values = self.read(data, samples)
+        return self.standard_scores(values if self.logarithm is None else self.logarithm.apply(values))
+
+    def restored(self, scores: np.ndarray, variances: np.ndarray | float = 0) -> np.ndarray:
+        """(..., p) expected values in the table's units, from the means and variances of standard scores."""
+        values = self.means + self.scales * scores
+        return values if self.logarithm is None else self.logarithm.restore(values, variances * self.scales**2)
 
 
 def _as_matrix(data: TableLike) -> TableLike:
