@@ -89,7 +89,7 @@ class NetworkSummaries(Embedder):
         weights = self._weights(C).mean(0, keepdims=True)
         edges = self._edges(weights, None)[0]
         if (expressed := self._expressed(C)) is not None:
-            edges *= np.outer(expressed.any(0), expressed.any(0))
+            edges = edges * np.outer(expressed.any(0), expressed.any(0))
         return pd.DataFrame(edges, self.genes_, self.genes_)
 
     def _edge_table(self, matrices: dict[str, np.ndarray], ranked_by: str, n_edges: int | None) -> pd.DataFrame:

@@ -47,8 +47,8 @@ class Constants:
     # Training. Budgets are in steps, since the step size decays to zero over them at any size of cohort. Tuned.
     network_steps: int = 350
     loss_steps: int = 600
-    averaged_fits: int = 2  # the fewest that can average a close call
-    votes: int = 1000  # resamples of the validation rows, which fix a win rate to within 0.03
+    network_members: int = 4  # more gain little; with fewer, a candidate is half of the average or nothing
+    loss_members: int = 2  # their candidates differ only in a ridge
     blow_up: float = 100.0  # a loss so many times that of an empty model has diverged
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from itertools import chain, product
+from itertools import product
 from typing import NamedTuple
 
 import chex
@@ -26,6 +26,7 @@ from ctxnet.fitting.candidates import Candidate, RidgeUnits
 from ctxnet.fitting.constants import CONSTANTS
 from ctxnet.fitting.members import Ensemble, Member
 from ctxnet.fitting.resampling import member_fold, padded_splits, search_folds
+from ctxnet.fitting.stacking import Trial, choose_members
 from ctxnet.statistics.cohort import Cohort
 
 # Progress, checkpoints and Ctrl-C happen between chunks of steps. Quick chunks are made longer.
@@ -56,6 +57,7 @@ class Problem(NamedTuple):
         searches: whether validation rows choose among the candidates. Otherwise there is just one.
         units: of the candidates' ridges, or `None` to train without their penalties and without a base.
         steps: about how many steps each fit gets.
+        n_averaged: how many fits a search chooses. Bootstraps take turns among those.
         origin: what a candidate starts from and shrinks toward, given the rows that it may look at.
         empty_loss: the mean loss of a model that explains nothing, if that is known.
         samples_from: the samples as they are if only some rows choose their features, if any rows do.
@@ -67,6 +69,7 @@ class Problem(NamedTuple):
     searches: bool
     units: RidgeUnits | None
     steps: int
+    n_averaged: int
     origin: Callable[[Candidate, np.ndarray], Parameters | None] = lambda candidate, rows: None
     empty_loss: float = np.inf
     samples_from: Callable[[np.ndarray], core.Samples] | None = None
@@ -86,13 +89,9 @@ class _Job:
 def fit_ensemble(
     problem: Problem, cohort: Cohort, recipe: Recipe, rng: np.random.Generator, execution: Execution
 ) -> Ensemble:
-    """Stages 4 and 5 of docs/networks-model.md.
-
-    Members go to candidates in proportion to how often each wins on resampled validation rows, so a
-    close call is averaged and not decided.
-    """
+    """Stages 4 and 5 of docs/networks-model.md."""
     resampled = recipe.n_bootstraps > 1
-    n_members = CONSTANTS.averaged_fits if problem.searches and not resampled else recipe.n_bootstraps
+    n_members = problem.n_averaged if problem.searches and not resampled else recipe.n_bootstraps
     held_out = None if recipe.patience is None else recipe.validation_fraction
     folds = [member_fold(cohort.groups, held_out, resampled, rng) for _ in range(n_members)]
     if problem.searches:
@@ -102,29 +101,30 @@ def fit_ensemble(
 
     def train(
         fits: list[tuple[Candidate, core.Split]], samples: core.Samples
-    ) -> tuple[list[_Job], list[core.TrainState]]:
+    ) -> tuple[list[Member], list[core.TrainState]]:
         jobs = [_job(problem, cohort, recipe, candidate, split, rng) for candidate, split in fits]
         name = [repr(candidate) for candidate, _ in fits]
-        return jobs, _train(jobs, shard(samples, execution.mesh, SAMPLES), execution, name, premise=samples)
+        states = _train(jobs, shard(samples, execution.mesh, SAMPLES), execution, name, premise=samples)
+        return [Member.of(job.trainer, job.settings, state) for job, state in zip(jobs, states)], states
 
-    def compare(fold: Fold, split: core.Split) -> list[core.TrainState]:
+    def compare(fold: Fold, split: core.Split) -> tuple[Trial, list[core.TrainState]]:
         """Screened on the validation rows too, features of pure noise would predict those."""
         samples = problem.samples if problem.samples_from is None else problem.samples_from(fold.train)
-        return train(list(product(problem.candidates, [split])), samples)[1]
+        candidates, states = train(list(product(problem.candidates, [split])), samples)
+        return Trial.of(candidates, samples, split.validation), states
 
     chosen, search = np.zeros(n_members, int), None
     if problem.searches:
-        by_fold = list(map(compare, folds[n_members:], search_splits))
-        losses = _validation_losses(list(chain(*zip(*by_fold))), search_splits, cohort.groups)
-        chosen = _apportion(_win_rates(losses, rng), n_members)
+        trials, by_fold = zip(*map(compare, folds[n_members:], search_splits))
+        chosen, losses = _choose(trials, by_fold, problem.n_averaged)
+        chosen = np.resize(chosen, n_members)
         search = pd.DataFrame(map(asdict, problem.candidates))
-        search = search.assign(validation_loss=losses.mean(1), members=np.bincount(chosen, minlength=len(search)))
+        search = search.assign(validation_loss=losses, members=np.bincount(chosen, minlength=len(search)))
 
     fits = [(problem.candidates[number], split) for number, split in zip(chosen, member_splits)]
-    jobs, states = train(fits, problem.samples)
+    members, states = train(fits, problem.samples)
     for state in states:
         _check_converged(state, problem.empty_loss)
-    members = [Member.of(job.trainer, job.settings, state) for job, state in zip(jobs, states)]
     return Ensemble.of(members, _history(states, validated=held_out is not None), search)
 
 
@@ -219,32 +219,18 @@ def _train(
     )
 
 
-def _validation_losses(states: list[core.TrainState], splits: list[core.Split], groups: np.ndarray) -> np.ndarray:
-    """(candidates, validation groups) weighted losses; infinite for a candidate that diverged."""
-    losses = np.zeros((len(states) // len(splits), groups.max() + 1))
-    for number, state in enumerate(states):
-        candidate, fold = divmod(number, len(splits))
-        rows = splits[fold].validation
-        weighted = np.where(state.diverged, np.inf, state.kept_losses * rows.weights)
-        np.add.at(losses[candidate], groups[rows.numbers], weighted)
-    return losses[:, np.unique([groups[split.validation.numbers] for split in splits])]
-
-
-def _win_rates(losses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """How often each candidate's row of losses has the least total when the groups are resampled."""
-    finite = np.isfinite(losses).all(1)
-    if not finite.any():
-        return np.eye(len(losses))[0]  # its divergence is reported when it is trained again
-    centred = losses[finite] - losses[finite].mean(1, keepdims=True)
-    totals = rng.multivariate_normal(losses[finite].sum(1), centred @ centred.T, CONSTANTS.votes, "ignore")
-    winners = np.flatnonzero(finite)[totals.argmin(1)]
-    return np.bincount(winners, minlength=len(losses)) / CONSTANTS.votes
-
-
-def _apportion(rates: np.ndarray, n_members: int) -> np.ndarray:
-    """Which candidate each member is, by D'Hondt's rule."""
-    quotients = rates[:, None] / np.arange(1, n_members + 1)
-    return np.argsort(-quotients, axis=None, kind="stable")[:n_members] // n_members
+def _choose(
+    trials: Sequence[Trial], states: Sequence[list[core.TrainState]], n_members: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which candidate each member is; and the candidates' own validation losses, infinite if they diverged."""
+    by_fold = [[np.inf if state.diverged else float(state.validation_loss) for state in own] for own in states]
+    losses = np.mean(by_fold, axis=0)
+    sound = np.flatnonzero(np.isfinite(losses))
+    if len(sound) < 2:  # any divergence is reported when the candidate is trained again
+        return np.full(n_members, np.argmin(losses)), losses
+    trials = [trial._replace(candidates=[trial.candidates[number] for number in sound]) for trial in trials]
+    chosen = choose_members(lambda shares: sum(trial.losses(shares) for trial in trials), len(sound), n_members)
+    return sound[chosen], losses
 
 
 def _check_converged(state: core.TrainState, empty_loss: float) -> None:

@@ -66,7 +66,8 @@ def fit_loss(
         n_features = sum(view.shape[1] for view in jax.tree.leaves(context))
         units = loss_units(n_parameters, n_features, linear_encoder=recipe.encoder is core.LinearEncoder)
         searches = len(candidates) > 1
-        return Problem(loss, core.Samples(context, data.x), candidates, searches, units, CONSTANTS.loss_steps)
+        samples = core.Samples(context, data.x)
+        return Problem(loss, samples, candidates, searches, units, CONSTANTS.loss_steps, CONSTANTS.loss_members)
 
     features, most_useful = None, CONSTANTS.unscreened_archetypes
     if settings.screen_context:

@@ -271,6 +271,7 @@ def pose(
         searches=settings.penalized,
         units=network_units(p, n_features, scaled.information) if settings.penalized else None,
         steps=CONSTANTS.network_steps,
+        n_averaged=CONSTANTS.network_members,
         origin=origin,
         empty_loss=empty_loss * p if pairwise else empty_loss,
         samples_from=samples_from if n_features else None,
