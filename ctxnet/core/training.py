@@ -245,6 +245,7 @@ def _train_epoch(
     def step(carry: _Carry, batch: Rows) -> tuple[_Carry, jax.Array]:
         params, optimizer_state, count = carry
         gradient, share = jax.grad(objective, has_aux=True)(params, batch)
+        gradient = jax.lax.optimization_barrier(gradient)  # or XLA computes it anew for each of Adam's moments
         updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)
         if trainer.cosine_decay:
             updates = optax.tree.scale(decay(count), updates)

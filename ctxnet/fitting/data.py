@@ -1,5 +1,6 @@
 """What the procedures are given, and how screened features reach the trainer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,12 +45,14 @@ def encoder_inputs(features: Features, context: np.ndarray) -> np.ndarray:
     return features(context) * emphasis.astype(np.float32)
 
 
-def rescreened(features: Features, context: np.ndarray, width: int) -> np.ndarray:
-    """(n, width) `encoder_inputs` of the strongest features, padded with zeros so that one program serves all."""
-    inputs = encoder_inputs(features.strongest(width), context)
-    return np.pad(inputs, ((0, 0), (0, width - inputs.shape[1])))
-
-
 def side_inputs(features: Features, context: np.ndarray) -> np.ndarray:
     """(n, F) features, on the scale of their prior effects on a log standard deviation."""
     return features(context) * (CONSTANTS.side_scale * np.sqrt(features.variances)).astype(np.float32)
+
+
+def at_width(
+    inputs: Callable[[Features, np.ndarray], np.ndarray], features: Features, context: np.ndarray, width: int
+) -> np.ndarray:
+    """(n, width) `inputs` of the strongest features, padded with zeros so that one program serves every fold."""
+    values = inputs(features.strongest(width), context)
+    return np.pad(values, ((0, 0), (0, width - values.shape[1])))

@@ -60,7 +60,7 @@ class Problem(NamedTuple):
         n_averaged: how many fits a search chooses. Bootstraps take turns among those.
         origin: what a candidate starts from and shrinks toward, given the rows that it may look at.
         empty_loss: the mean loss of a model that explains nothing, if that is known.
-        samples_from: the samples as they are if only some rows choose their features, if any rows do.
+        from_rows: the problem in the same shapes, as these rows alone would pose it, if rows have any say.
     """
 
     loss: core.SampleModel
@@ -72,7 +72,7 @@ class Problem(NamedTuple):
     n_averaged: int
     origin: Callable[[Candidate, np.ndarray], Parameters | None] = lambda candidate, rows: None
     empty_loss: float = np.inf
-    samples_from: Callable[[np.ndarray], core.Samples] | None = None
+    from_rows: Callable[[np.ndarray], Problem] | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -100,18 +100,18 @@ def fit_ensemble(
     member_splits, search_splits = splits[:n_members], splits[n_members:]
 
     def train(
-        fits: list[tuple[Candidate, core.Split]], samples: core.Samples
+        own: Problem, fits: list[tuple[Candidate, core.Split]]
     ) -> tuple[list[Member], list[core.TrainState]]:
-        jobs = [_job(problem, cohort, recipe, candidate, split, rng) for candidate, split in fits]
+        jobs = [_job(own, cohort, recipe, candidate, split, rng) for candidate, split in fits]
         name = [repr(candidate) for candidate, _ in fits]
-        states = _train(jobs, shard(samples, execution.mesh, SAMPLES), execution, name, premise=samples)
+        states = _train(jobs, shard(own.samples, execution.mesh, SAMPLES), execution, name, premise=own.samples)
         return [Member.of(job.trainer, job.settings, state) for job, state in zip(jobs, states)], states
 
     def compare(fold: Fold, split: core.Split) -> tuple[Trial, list[core.TrainState]]:
         """Screened on the validation rows too, features of pure noise would predict those."""
-        samples = problem.samples if problem.samples_from is None else problem.samples_from(fold.train)
-        candidates, states = train(list(product(problem.candidates, [split])), samples)
-        return Trial.of(candidates, samples, split.validation), states
+        own = problem if problem.from_rows is None else problem.from_rows(fold.train)
+        candidates, states = train(own, list(product(problem.candidates, [split])))
+        return Trial.of(candidates, own.samples, split.validation), states
 
     chosen, search = np.zeros(n_members, int), None
     if problem.searches:
@@ -122,7 +122,7 @@ def fit_ensemble(
         search = search.assign(validation_loss=losses, members=np.bincount(chosen, minlength=len(search)))
 
     fits = [(problem.candidates[number], split) for number, split in zip(chosen, member_splits)]
-    members, states = train(fits, problem.samples)
+    members, states = train(problem, fits)
     for state in states:
         _check_converged(state, problem.empty_loss)
     return Ensemble.of(members, _history(states, validated=held_out is not None), search)

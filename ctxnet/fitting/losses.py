@@ -16,7 +16,7 @@ from ctxnet.cohort.tables.design import Design
 from ctxnet.core.model import Parameters, sample_loss
 from ctxnet.fitting.candidates import Candidate, loss_candidates, loss_units
 from ctxnet.fitting.constants import CONSTANTS
-from ctxnet.fitting.data import rescreened
+from ctxnet.fitting.data import at_width, encoder_inputs
 from ctxnet.fitting.ensemble import Problem, Recipe, fit_ensemble
 from ctxnet.fitting.loss_records import ContextViews, FittedLoss
 from ctxnet.statistics.cohort import Cohort
@@ -85,11 +85,11 @@ def fit_loss(
     problem = pose(context.encoder_inputs(data.views), candidates)
     if features is not None and (width := len(features.terms)):
 
-        def samples_from(rows: np.ndarray) -> core.Samples:
+        def from_rows(rows: np.ndarray) -> Problem:
             own = _screen(data.cohort.only(rows), gradients)
-            return core.Samples(rescreened(own, data.cohort.context, width), data.x)
+            return pose(at_width(encoder_inputs, own, data.cohort.context, width), candidates)
 
-        problem = problem._replace(samples_from=samples_from)
+        problem = problem._replace(from_rows=from_rows)
     ensemble = fit_ensemble(problem, data.cohort, recipe, rng, execution)
     return FittedLoss(loss, context, ensemble)
 

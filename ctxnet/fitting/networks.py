@@ -1,7 +1,8 @@
 """The fit of contextualized networks, stage by stage as docs/networks-model.md describes it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import chex
@@ -16,7 +17,7 @@ from ctxnet.fitting.assessment import assess
 from ctxnet.fitting.candidates import Candidate, network_candidates, network_units
 from ctxnet.fitting.centring import Centred, centre
 from ctxnet.fitting.constants import CONSTANTS
-from ctxnet.fitting.data import TrainingData, encoder_inputs, rescreened, side_inputs
+from ctxnet.fitting.data import TrainingData, at_width, encoder_inputs, side_inputs
 from ctxnet.fitting.ensemble import Problem, Recipe, fit_ensemble
 from ctxnet.fitting.network_records import FittedNetworks, NetworkFunction
 from ctxnet.fitting.newcomers import fit_newcomers
@@ -71,15 +72,16 @@ def fit_networks(
 ) -> FittedNetworks:
     """Means, variances, screening, the search and the members; then what the training rows say of the result."""
     rank = _rank(data, settings, recipe, execution)
-    if data.size_factors is None:
-        centred = model_means(data, settings, rng)
-        resamples = rng.spawn(recipe.n_bootstraps if recipe.n_bootstraps > 1 else 0)
-        scaled = scale(data.cohort, centred, settings, rank, resamples)
-    else:
-        centred, scaled = model_counts(data, data.size_factors, settings)
-    features = screen_edges(data.cohort, scaled, centred.means) if settings.screen_context else None
-    problem = pose(data, centred, scaled, features, settings, recipe)
-    ensemble = fit_ensemble(problem, data.cohort, recipe, rng, execution)
+    resamples = rng.spawn(recipe.n_bootstraps if recipe.n_bootstraps > 1 else 0)
+    centred, scaled, features = prepare(data, settings, rank, rng, resamples)
+    problem = pose(data, scaled, features, settings, recipe)
+
+    def from_rows(rows: np.ndarray) -> Problem:
+        known = replace(data, cohort=data.cohort.only(rows))
+        _, own, own_features = prepare(known, settings, rank, rng, [])
+        return pose_again(problem, known, own, own_features, settings)
+
+    ensemble = fit_ensemble(problem._replace(from_rows=from_rows), data.cohort, recipe, rng, execution)
     is_plain = (
         isinstance(scaled.loss, core.ScaledNetworkModel)
         and settings.standardize
@@ -103,6 +105,22 @@ def fit_networks(
         of_counts=data.size_factors is not None,
     )
     return assess(function, data, centred.residuals)
+
+
+def prepare(
+    data: TrainingData,
+    settings: NetworkSettings,
+    rank: int | None,
+    rng: np.random.Generator,
+    resamples: list[np.random.Generator],
+) -> tuple[Centred, Scaled, Features | None]:
+    """Stages 1 to 3, learned from the rows that have a weight."""
+    if data.size_factors is None:
+        centred = model_means(data, settings, rng)
+        scaled = scale(data.cohort, centred, settings, rank, resamples)
+    else:
+        centred, scaled = model_counts(data, data.size_factors, settings)
+    return centred, scaled, screen_edges(data.cohort, scaled, centred.means) if settings.screen_context else None
 
 
 def _rank(data: TrainingData, settings: NetworkSettings, recipe: Recipe, execution: Execution) -> int | None:
@@ -220,7 +238,6 @@ def screen_edges(cohort: Cohort, scaled: Scaled, means: ContextRegression) -> Fe
 
 def pose(
     data: TrainingData,
-    centred: Centred,
     scaled: Scaled,
     features: Features | None,
     settings: NetworkSettings,
@@ -242,25 +259,6 @@ def pose(
         n_archetypes = (recipe.n_archetypes or CONSTANTS.published_archetypes) if n_features else 0
         candidates = [Candidate(n_archetypes, convex=settings.mixing == "convex")]
 
-    def origin(candidate: Candidate, rows: np.ndarray) -> Parameters | None:
-        if candidate.from_pooled and isinstance(scaled.loss, core.ScaledNetworkModel):
-            return {"network": pooled_network(np.asarray(scaled.x)[rows], cohort.sampling.take(rows), pairwise)[0]}
-        if settings.prior_network is not None and scaled.subspace is None:
-            return {"network": settings.prior_network}
-        # Zeros give all candidates one shape, and so one compiled program.
-        return {"network": np.zeros((p, p))} if settings.penalized else None
-
-    def samples_from(rows: np.ndarray) -> core.Samples:
-        known, own = cohort.only(rows), scaled
-        if scaled.subspace is not None:
-            components = scaled.subspace.components_of(known)
-            own = scaled._replace(x=components, errors=components[cohort.judged])
-        if features is None:
-            return core.Samples(context, own.x, side)
-        return core.Samples(
-            rescreened(screen_edges(known, own, centred.means), cohort.context, n_features), own.x, side
-        )
-
     empty_loss = np.inf
     if isinstance(scaled.x, np.ndarray):
         empty_loss = np.einsum("n,np,np->", cohort.weights, scaled.x, scaled.x, dtype=float) / len(context)
@@ -272,7 +270,32 @@ def pose(
         units=network_units(p, n_features, scaled.information) if settings.penalized else None,
         steps=CONSTANTS.network_steps,
         n_averaged=CONSTANTS.network_members,
-        origin=origin,
+        origin=partial(_origin, cohort, scaled, settings),
         empty_loss=empty_loss * p if pairwise else empty_loss,
-        samples_from=samples_from if n_features else None,
     )
+
+
+def pose_again(
+    problem: Problem, data: TrainingData, scaled: Scaled, features: Features | None, settings: NetworkSettings
+) -> Problem:
+    """The problem with what other rows made of stages 1 to 3, in the same shapes."""
+    context, _, side = problem.samples
+    if features is not None:
+        context = at_width(encoder_inputs, features, data.cohort.context, np.shape(context)[1])
+    if side is not None and scaled.scale_features is not None:
+        side = at_width(side_inputs, scaled.scale_features, data.cohort.context, side.shape[1])
+    origin = partial(_origin, data.cohort, scaled, settings)
+    return problem._replace(samples=core.Samples(context, scaled.x, side), origin=origin)
+
+
+def _origin(
+    cohort: Cohort, scaled: Scaled, settings: NetworkSettings, candidate: Candidate, rows: np.ndarray
+) -> Parameters | None:
+    """What a candidate that trains on these rows starts from and shrinks toward."""
+    if candidate.from_pooled and isinstance(scaled.loss, core.ScaledNetworkModel):
+        x, sampling = np.asarray(scaled.x)[rows], cohort.sampling.take(rows)
+        return {"network": pooled_network(x, sampling, settings.network_class.pairwise)[0]}
+    if settings.prior_network is not None and scaled.subspace is None:
+        return {"network": settings.prior_network}
+    # Zeros give all candidates one shape, and so one compiled program.
+    return {"network": np.zeros((scaled.errors.shape[1],) * 2)} if settings.penalized else None

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse, special
-from sklearn.utils.extmath import randomized_svd
 
 from ctxnet.cohort.statistics.splits import bootstrap
 from ctxnet.cohort.storage.records import Record, saved_as
@@ -159,23 +158,12 @@ class FittedSubspace(NamedTuple):
 
     Attributes:
         log_deviations: the log standard deviations that it is relative to.
-        whitened: (n, p) what the sparse edges leave unexplained.
-        components: (n, r) the leading ones of that, at variance one.
+        components: (n, r) the leading ones of what the sparse edges leave unexplained, at variance one.
     """
 
     subspace: Subspace
     log_deviations: ContextRegression
-    whitened: np.ndarray
     components: np.ndarray
-
-    def components_of(self, cohort: Cohort) -> np.ndarray:
-        """(n, r) as found in the rows that have a weight. Rows are far larger along components that they chose."""
-        rank, is_new = self.components.shape[1], cohort.weights == 0
-        weighted = cohort.judged_sampling.weighted(self.whitened[cohort.judged])
-        components = self.whitened @ randomized_svd(weighted, rank, random_state=0)[2].T
-        components[is_new] /= np.sqrt(np.mean(components[is_new] ** 2, axis=0)) + 1e-12
-        components[~is_new] /= cohort.sampling.deviations(components)
-        return np.pad(components, ((0, 0), (0, rank - components.shape[1])))
 
 
 def fit_subspace(
@@ -236,10 +224,12 @@ def fit_subspace(
     components = whitened @ directions[:, -rank:]
     own_deviations = cohort.sampling.deviations(components)
     components /= own_deviations
+    if (is_new := cohort.weights == 0).any():  # their smaller variances would be all that a search compares
+        components[is_new] /= np.sqrt(np.mean(components[is_new] ** 2, axis=0)) + 1e-12
     # These rows chose the components, so new ones lie less far along them, and have less of what is learned there.
     loadings = subspace.loadings * np.minimum(variances[-rank:] / own_deviations**2, 1)
     draws = (bootstrap(np.arange(len(judged)), sampling.groups, rng) for rng in resamples)
     resampled = [replace(fit(rows.take(drawn))[0], loadings=loadings) for drawn in draws]
     subspace = replace(subspace, loadings=loadings, resampled=resampled or None)
     intercepts = log_deviations.intercepts + (1 if is_covariance else -1) * np.log(roots)
-    return FittedSubspace(subspace, replace(log_deviations, intercepts=intercepts), whitened, components)
+    return FittedSubspace(subspace, replace(log_deviations, intercepts=intercepts), components)

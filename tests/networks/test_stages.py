@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import optax
 import pytest
-from scipy import stats
 
 from ctxnet import core
 from ctxnet.cohort.simulated import draw_from_precisions
@@ -13,8 +12,10 @@ from ctxnet.estimators.inputs import training_data
 from ctxnet.fitting.assessment import assess
 from ctxnet.fitting.candidates import Candidate, RidgeUnits
 from ctxnet.fitting.constants import CONSTANTS
-from ctxnet.fitting.ensemble import Recipe, _apportion, _effective_size, _n_epochs, _win_rates
-from ctxnet.fitting.networks import NetworkSettings, model_means, pose, scale, screen_edges
+from ctxnet.fitting.data import encoder_inputs, side_inputs
+from ctxnet.fitting.ensemble import Recipe, _effective_size, _n_epochs
+from ctxnet.fitting.networks import NetworkSettings, model_means, pose, prepare, scale, screen_edges
+from ctxnet.fitting.stacking import Trial, choose_members
 from ctxnet.statistics.cohort import Cohort
 
 N = 4000
@@ -118,7 +119,7 @@ def test_screen_edges_puts_the_column_that_rewires_first(data, centred, scaled):
 
 
 def test_pose_starts_from_the_pooled_network_of_the_given_rows_alone(data, centred, scaled):
-    problem = pose(data, centred, scaled, screen_edges(data.cohort, scaled, centred.means), SETTINGS, RECIPE)
+    problem = pose(data, scaled, screen_edges(data.cohort, scaled, centred.means), SETTINGS, RECIPE)
     assert problem.searches and len(problem.candidates) == 8
     rows = np.flatnonzero(C[:, 2] > 0.5)
     precision = np.linalg.inv(np.cov(scaled.x[rows].T))
@@ -130,7 +131,7 @@ def test_pose_starts_from_the_pooled_network_of_the_given_rows_alone(data, centr
 
 
 def test_pose_has_one_candidate_and_the_raw_context_for_the_published_recipe(data, centred, scaled):
-    problem = pose(data, centred, scaled, None, replace(SETTINGS, penalized=False, standardize=False), RECIPE)
+    problem = pose(data, scaled, None, replace(SETTINGS, penalized=False, standardize=False), RECIPE)
     assert problem.candidates == [Candidate(40)]
     assert not problem.searches and problem.units is None
     np.testing.assert_allclose(problem.samples.context, C, atol=1e-6)
@@ -150,24 +151,42 @@ def test_assess_measures_the_noise_and_the_familiar_contexts(markov, tumours):
     assert fitted.novelty.is_novel(data.cohort.context + 10).all()
 
 
-def test_win_rates_are_those_of_a_paired_comparison():
-    rng = np.random.default_rng(0)
-    shared = 10 * rng.normal(size=400)
-    differences = stats.zscore(rng.normal(size=400)) + 0.05  # their total is one standard error
-    rates = _win_rates(np.array([np.full(400, np.inf), shared, shared + differences]), rng)
-    # Four standard errors of 1,000 votes.
-    np.testing.assert_allclose(rates, [0, stats.norm.cdf(1), stats.norm.cdf(-1)], atol=0.05)
-    assert rates[0] == 0
-    assert _win_rates(np.full((3, 5), np.inf), rng).tolist() == [1, 0, 0]
+def test_members_are_those_whose_average_does_best():
+    """Candidates 1 and 2 are poor, and err in opposite ways. Candidate 3 gives no number."""
+    predictions = np.array([[0.9, 0], [0.4, 1], [-1.2, -0.6], [0, 0]])
+
+    def total_losses(shares):
+        return np.where(shares[:, 3] > 0, np.nan, np.sum((shares @ predictions) ** 2, axis=1))
+
+    assert choose_members(total_losses, 4, 3).tolist() == [0, 2, 1]
 
 
-@pytest.mark.parametrize("n_members", [1, 2, 7])
-def test_members_are_apportioned_one_seat_at_a_time(n_members):
-    for rates in np.random.default_rng(0).dirichlet(np.ones(5), 20):
-        seats = np.zeros(5, int)
-        for _ in range(n_members):
-            seats[np.argmax(rates / (seats + 1))] += 1
-        np.testing.assert_array_equal(np.bincount(_apportion(rates, n_members), minlength=5), seats)
+def test_a_trial_scores_averages_as_an_ensemble_predicts(markov, tumours):
+    function = markov.fitted_.function
+    context, members = function.design.transform(tumours.C)[:40], function.ensemble.members
+    x = np.random.default_rng(0).normal(size=(40, tumours.X.shape[1])).astype(np.float32) / 2
+    inputs, side = encoder_inputs(function.features, context), side_inputs(function.scale_features, context)
+    trial = Trial(members, core.Samples(inputs, x, side), np.arange(40.0))
+
+    log_scales = function.ensemble.side("log_scales", side)
+    z, networks = x * np.exp(log_scales), function.archetypes.mix(function.ensemble.weights(inputs))
+    losses = [np.sum((row - row @ network) ** 2) for row, network in zip(z, networks)] - 2 * log_scales.sum(1)
+    assert trial.losses(np.full((1, len(members)), 1 / len(members))) == pytest.approx(
+        trial.weights @ losses, 1e-3
+    )
+
+
+@pytest.mark.parametrize("rank", [None, 3])
+def test_validation_rows_have_no_say_in_what_candidates_train_on(data, rank):
+    rows = np.flatnonzero(np.arange(N) % 5)
+    changed = data.x.copy()
+    changed[::5] = changed[::5] * data.cohort.context[::5, 3:] + data.cohort.context[::5, 3:]
+    known = replace(data, cohort=data.cohort.only(rows))
+    (_, first, terms), (_, second, other_terms) = (
+        prepare(replace(known, x=x), SETTINGS, rank, np.random.default_rng(0), []) for x in (data.x, changed)
+    )
+    np.testing.assert_allclose(np.abs(first.x[rows]), np.abs(second.x[rows]), atol=1e-3)
+    np.testing.assert_array_equal(terms.terms, other_terms.terms)
 
 
 def test_the_effective_size_counts_groups_and_not_rows():
