@@ -1,5 +1,7 @@
 from . import plots as plots
 from . import tl as tl
+from .analyses.differential import differential_edges as differential_edges
+from .analyses.differential import differential_genes as differential_genes
 from .analyses.effects import context_effects as context_effects
 from .analyses.effects import effect_tests as effect_tests
 from .analyses.gain import baselines as baselines

@@ -135,10 +135,12 @@ def training_data(
     groups: ArrayLike | None = None,
     size_factors: ArrayLike | None = None,
     rescale: bool = False,
+    drop_constant: bool = False,
 ) -> TrainingData:
     """Match the arguments of a network's `fit` by sample, check them, and standardise.
 
     With `rescale`, values on a linear scale are logged and wild ones pulled in. Counts stay as they are.
+    Genes that do not vary are refused, unless `drop_constant`.
     """
     frame, table = as_frame(C, "C"), as_table(X, "X")
     samples = SampleOrder.of(C, table, sample_weight, groups, size_factors)
@@ -150,11 +152,14 @@ def training_data(
     frame, x, logarithm = frame.iloc[rows], x[rows], None
     if rescale and sizes is None:
         x, logarithm = rescaled(x)
-    scaling = Scaling.of(x)
+    scaling, names = Scaling.of(x), table.feature_names
+    if drop_constant and 2 <= scaling.varies.sum() < len(names):
+        x, names = x[:, scaling.varies], names[scaling.varies]
+        scaling = Scaling.of(x)
     if not scaling.varies.all():
-        constant = some(table.feature_names[~scaling.varies])
+        constant = some(names[~scaling.varies])
         raise InputError(f"These genes of X do not vary, so they have no correlations: {constant}. Drop them.")
-    genes = Columns("X", table.feature_names, table.features is not None, scaling.means, scaling.scales)
+    genes = Columns("X", names, table.features is not None, scaling.means, scaling.scales)
     design = Design.fit(frame, "C", named=isinstance(C, pd.DataFrame))
     cohort = Cohort(design.transform(frame), weights, numbers)
     x = np.ascontiguousarray(scaling(x) if sizes is None else x, np.float32)

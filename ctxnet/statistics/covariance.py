@@ -92,10 +92,12 @@ def pooled_network(x: np.ndarray, sampling: Sampling, pairwise: bool) -> tuple[n
     return network, deviations * scales
 
 
-def fill_gaps(centred: np.ndarray, missing: np.ndarray, precision: np.ndarray, rng: np.random.Generator) -> None:
+def fill_gaps(
+    centred: np.ndarray, missing: np.ndarray, precision: np.ndarray, rng: np.random.Generator | None
+) -> None:
     """Overwrite missing entries with Gaussian draws given the rest of their row.
 
-    Conditional means would be exact functions of the other genes, and would inflate every edge.
+    Without `rng` they get their conditional means, which as exact functions of the other genes inflate edges.
     """
     centred[missing] = 0
     rows_by_pattern = defaultdict(list)
@@ -106,5 +108,5 @@ def fill_gaps(centred: np.ndarray, missing: np.ndarray, precision: np.ndarray, r
         gaps = np.flatnonzero(missing[rows[0]])
         entries = np.ix_(rows, gaps)
         block = precision[gaps[:, None], gaps].astype(float)
-        noise = np.linalg.cholesky(block) @ rng.standard_normal((len(gaps), len(rows)))
+        noise = 0 if rng is None else np.linalg.cholesky(block) @ rng.standard_normal((len(gaps), len(rows)))
         centred[entries] = np.linalg.solve(block, noise - linear_terms[entries].T).T

@@ -20,7 +20,7 @@ from nebula_jax.estimators.attributes import ClusterAttributes
 from nebula_jax.fitting import markers
 from nebula_jax.fitting.records import Placement
 from nebula_jax.inputs.cohort import Inputs, Modalities, SizeFactors
-from nebula_jax.inputs.gene_sets import as_gene_sets
+from ctxnet.cohort.reading.gene_sets import as_gene_sets
 from nebula_jax.inputs.modalities import MissingFeaturesWarning, as_modalities, has_modalities
 from nebula_jax.inputs.priors import drivers
 from nebula_jax.statistics import draws

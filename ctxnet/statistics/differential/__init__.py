@@ -1,0 +1,1 @@
+"""Which edges change with one variable, adjusted for others. docs/differential.md describes the method."""
