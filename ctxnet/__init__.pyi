@@ -6,11 +6,15 @@ from .analyses.effects import context_effects as context_effects
 from .analyses.effects import effect_tests as effect_tests
 from .analyses.gain import baselines as baselines
 from .analyses.gain import split_gain as split_gain
+from .analyses.graphs import to_graph as to_graph
+from .analyses.graphs import write_graph as write_graph
 from .analyses.lioness import lioness as lioness
 from .analyses.report import write_report as write_report
 from .analyses.rewiring import RewiringResult as RewiringResult
 from .analyses.rewiring import rewiring_test as rewiring_test
 from .analyses.subtypes import subtype_edges as subtype_edges
+from .analyses.unusual import UnusualWiring as UnusualWiring
+from .analyses.unusual import unusual_wiring as unusual_wiring
 from .cohort.jobs.checkpoints import Checkpoints as Checkpoints
 from .cohort.jobs.devices import make_mesh as make_mesh
 from .cohort.jobs.devices import own_rows as own_rows
@@ -31,6 +35,7 @@ from .estimators.composed import ContextualizedModel as ContextualizedModel
 from .estimators.contextualized import ContextualizedCorrelationNetworks as ContextualizedCorrelationNetworks
 from .estimators.contextualized import ContextualizedMarkovNetworks as ContextualizedMarkovNetworks
 from .estimators.contextualized import ContextualizedNeighborhoodNetworks as ContextualizedNeighborhoodNetworks
+from .estimators.contrasts import ConfoundingWarning as ConfoundingWarning
 from .estimators.loading import load as load
 from .estimators.metagenes import Metagenes as Metagenes
 from .estimators.other_networks import ContextualizedBayesianNetworks as ContextualizedBayesianNetworks

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.cluster import hierarchy
 
-from ctxnet.cohort.checks import check_present
+from ctxnet.cohort.checks import check_present, some
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.estimators import Estimator
 from ctxnet.cohort.pictures.palette import NEGATIVE, POSITIVE
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "archetypes",
+    "contrast",
     "dendrogram",
     "difference",
     "edge_against_context",
@@ -116,6 +117,40 @@ def difference(
     edges = model.difference(C_first, C_second, n_edges)
     with styled_axes(ax) as ax:
         _circle(edges, "difference", model, ax)
+        if differing := edges.attrs["differing_columns"]:
+            ax.text(
+                0.5, -0.04, f"The groups differ in {some(differing)}", ha="center", size=8, transform=ax.transAxes
+            )
+    return ax
+
+
+def contrast(
+    model: NetworkSummaries,
+    C: TableLike,
+    column: Hashable,
+    values: Sequence | None = None,
+    *,
+    n_edges: int = 40,
+    ax: Axes | None = None,
+) -> Axes:
+    """The edges that move most when one column of the context is set, while the others stay as observed.
+
+    Args:
+        model: a fitted network estimator.
+        C: (n, m) contexts of the samples to average over.
+        column: the one to set.
+        values: the two to compare, as for the model's `contrast`.
+        n_edges: how many to draw. Default 40.
+        ax: Matplotlib axes to draw on. By default those of a new figure.
+
+    Returns:
+        The Matplotlib axes.
+    """
+    edges = model.contrast(C, column, values, n_edges)
+    first, second = (f"{value:.3g}" if isinstance(value, float) else value for value in edges.attrs["values"])
+    with styled_axes(ax) as ax:
+        _circle(edges, "difference", model, ax)
+        ax.set_title(f"{column}: {first} against {second}")
     return ax
 
 

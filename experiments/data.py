@@ -29,6 +29,13 @@ def tcga_networks(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]
     return context, metagenes, (split.iloc[:, 0] == "train").to_numpy()
 
 
+def mutations_and(folder: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Cancer type, TP53 and PIK3CA; and one of the pan-cancer tables, as supplied."""
+    tables = {own: table(folder / "tcga_pancancer", own) for own in ("clinical", "driver_alterations", name)}
+    clinical, alterations, X = (pd.DataFrame(own) for own in shared_samples(tables).values())
+    return clinical[["cancer_type"]].join(alterations[["TP53", "PIK3CA"]]), X
+
+
 def counts(path: Path) -> pd.DataFrame:
     import anndata
 

@@ -8,6 +8,7 @@ REAL = [
     "networks_errors",
     "networks_unseen_disease",
     "networks_subtypes",
+    "networks_mutations",
     "nebula_pancancer",
     "nebula_melanoma",
     "nebula_guided",

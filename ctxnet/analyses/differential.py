@@ -1,6 +1,6 @@
 """Which edges, genes and gene sets change with one variable, adjusted for others."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from os import PathLike
 from typing import NamedTuple
@@ -10,20 +10,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ctxnet.cohort.checks import Seed, check_choice, check_count, check_present, random_generator, some
+from ctxnet.cohort.checks import Seed, check_count, check_present, random_generator, some
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.reading.gene_sets import as_gene_sets
 from ctxnet.cohort.tables import TableLike, as_table
 from ctxnet.cohort.tables.design import as_frame, as_text, is_numeric
-from ctxnet.estimators.inputs import training_data
+from ctxnet.estimators.inputs import Names, edge_kind, named_columns, training_data
 from ctxnet.fitting.data import TrainingData
 from ctxnet.statistics.differential import genes as standard
 from ctxnet.statistics.differential.contrasts import Contrast, orthonormal
 from ctxnet.statistics.differential.edges import Comparison, compare, limits
 from ctxnet.statistics.differential.screen import promising_edges
 from ctxnet.statistics.differential.sums import gene_sums, pooled_test, set_sums
-
-type Names = Hashable | Sequence[Hashable] | None
 
 _CURVES = 3  # of a continuous column, beside its line
 _FEWEST_ROWS = 5  # on either side of a comparison, since Fisher's z uses up three
@@ -42,22 +40,6 @@ class _Question(NamedTuple):
     genes: standard.Genes
     names: pd.Index
     values: np.ndarray | None  # of a continuous variable, in standard deviations
-
-
-def edge_kind(kind: str | None, size_factors: ArrayLike | None) -> str:
-    """The checked kind of edges, by default partial. Counts have only marginal ones."""
-    kinds = ["partial", "marginal"] if size_factors is None else ["marginal"]
-    kind = kinds[0] if kind is None else kind
-    check_choice("kind", kind, kinds)
-    return kind
-
-
-def named_columns(names: Names, columns: pd.Index, argument: str) -> pd.Index:
-    """None, one or several of the columns of C."""
-    named = pd.Index(names if pd.api.types.is_list_like(names) else [names]).dropna()
-    if len(absent := named.difference(columns, sort=False)):
-        raise InputError(f"{argument} names {some(absent)}, which C lacks. It has {some(columns)}.")
-    return named.unique()
 
 
 def _contrasts(data: TrainingData, basis: np.ndarray) -> tuple[dict[tuple[str, str], Contrast], np.ndarray | None]:
@@ -186,7 +168,7 @@ def differential_edges(
         X: (n, p) expression, which may have gaps, matched by sample name.
         variable: the column of C: binary, categorical or continuous.
         adjust_for: other columns of C, such as tissue or batch, on which edges may depend in any case.
-        kind: "partial" (the default, for up to 5,000 genes) or "marginal" correlations. Counts have only the latter.
+        kind: "partial" correlations, the default, of up to 5,000 genes; or "marginal" ones, which counts need.
         groups: (n,) labels shared by samples that are not independent, such as one patient's.
         size_factors: (n,) depths. With them X is raw counts, and edges are those of the expression behind them.
         random_state: taken as by the other tests. No seed changes this one's result.
@@ -249,13 +231,13 @@ def differential_genes(
         groups: (n,) labels shared by samples that are not independent.
         size_factors: (n,) depths, if X is raw counts.
         random_state: a seed for the draws. Default 0.
-        gene_sets: lists of genes by name, or the path of a GMT file. The edges within each set that has 3 genes in X
-            are then tested. By default each gene's edges are: to all others, or to 2,000 evenly spaced ones.
+        gene_sets: lists of genes by name, or the path of a GMT file. The edges within each set are then tested,
+            if it has 3 genes in X. By default each gene's are: to all others, or to 2,000 evenly spaced ones.
         n_draws: how often the variable is drawn anew. No q-value is much below one over this. Default 200.
 
     Returns:
-        A row for each gene or set, by rising p-value: excess, p_value and q_value; and for sets n_genes. The excess
-        is the edges' mean squared statistic over its expectation, and so one without any change.
+        A row for each gene or set, by rising p-value: excess, p_value and q_value; and for sets n_genes. The
+        excess is the edges' mean squared statistic over its expectation, and so one without any change.
 
     Examples:
         >>> from ctxnet.cohort.simulated import sliding_correlation

@@ -2,22 +2,24 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ctxnet.cohort.checks import Seed, check_choice, random_generator, some
+from ctxnet.cohort.checks import Seed, random_generator
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.memory import check_memory
 from ctxnet.cohort.statistics.splits import hold_out
 from ctxnet.cohort.tables import TableLike
-from ctxnet.estimators.inputs import training_data
+from ctxnet.estimators.inputs import edge_kind, named_columns, training_data
 from ctxnet.fitting.data import TrainingData
 from ctxnet.statistics.rewiring import (
     PRODUCTS,
     Functions,
+    Half,
     Rows,
     column_p_values,
     context_functions,
@@ -25,7 +27,8 @@ from ctxnet.statistics.rewiring import (
     half,
 )
 
-_MOST_EDGES = 20_000
+_ENTRIES_AT_ONCE = 2**25  # of the rows' influences on edges
+_BYTES_PER_EDGE = 120  # of the result, and of sorting it
 FEWEST_ROWS = 40
 FEWEST_GROUPS = 6  # three in each half leave a degree of freedom
 _DRIVER_RATE = 0.01
@@ -57,10 +60,7 @@ def _with_q_values(table: pd.DataFrame, p_values: np.ndarray) -> pd.DataFrame:
 
 
 def _functions(data: TrainingData, adjust_for: Hashable | Sequence[Hashable] | None) -> Functions:
-    named = pd.Index(adjust_for if pd.api.types.is_list_like(adjust_for) else [adjust_for]).dropna()
-    adjusted = data.design.columns.get_indexer(named)
-    if (adjusted < 0).any():
-        raise InputError(f"adjust_for names {some(named[adjusted < 0])}, which C lacks.")
+    adjusted = data.design.columns.get_indexer(named_columns(adjust_for, data.design.columns, "adjust_for"))
     functions = context_functions(data.cohort, data.design.sources, adjusted)
     if not (functions.sources != PRODUCTS).any():
         raise InputError("No column of C is left to test: all are constant, or explained by adjust_for.")
@@ -83,7 +83,7 @@ def rewiring_test(
 
     Args:
         C: (n, m) contexts.
-        X: (n, p) expression of at most 200 genes, matched by sample name.
+        X: (n, p) expression, matched by sample name. Time grows with the number of edges.
         kind: "partial" or "marginal": what the edges are. The overall null is the same. By default partial, but
             counts have only marginal ones.
         adjust_for: columns of C, such as tissue or batch, on which correlations may depend under the null.
@@ -102,9 +102,7 @@ def rewiring_test(
         >>> bool(result.p_value < 0.001), result.edges.columns.tolist()
         (True, ['source', 'target', 'p_value', 'q_value'])
     """
-    kinds = ["partial", "marginal"] if size_factors is None else ["marginal"]
-    kind = kinds[0] if kind is None else kind
-    check_choice("kind", kind, kinds)
+    kind = edge_kind(kind, size_factors)
     data = training_data(C, X, groups=groups, size_factors=size_factors, rescale=True)
     rng = random_generator(random_state)
     n, p = data.x.shape
@@ -115,23 +113,31 @@ def rewiring_test(
             f"The test needs {FEWEST_ROWS} samples in {FEWEST_GROUPS} independent groups; got {n} in {n_groups}."
         )
     n_edges = p * (p - 1) // 2
-    if n_edges > _MOST_EDGES:
-        raise InputError(f"The test takes at most 200 genes; got {p:,}. Pick some, or reduce them with Metagenes.")
-    check_memory(16 * n * n_edges, f"Testing {n_edges:,} edges in {n:,} samples", "Use fewer of either.")
+    check_memory(
+        _BYTES_PER_EDGE * n_edges, f"Listing {n_edges:,} edges", "Use differential_edges, or fewer genes."
+    )
 
     functions = _functions(data, adjust_for)
     ((second_rows, first_rows),) = hold_out(cohort.groups, 0.5, 1, rng)
-    halves = tuple(
+    scorers = [
         half(Rows(cohort, data.x, data.size_factors), functions, rows, kind == "partial", rng)
         for rows in (first_rows, second_rows)
-    )
-    overall, by_source = column_p_values(functions, *halves)
+    ]
+    sources, targets = np.triu_indices(p, 1)
+    size = max(1, _ENTRIES_AT_ONCE // n)
+    starts = range(0, n_edges, size)
+
+    @lru_cache(1)  # a single run is then scored only once
+    def halves(start: int) -> tuple[Half, ...]:
+        run = slice(start, start + size)
+        return tuple(scored((sources[run], targets[run])) for scored in scorers)
+
+    overall, by_source = column_p_values(functions, map(halves, starts))
     tested = np.unique(functions.sources)
     drivers = tested[stats.false_discovery_control(by_source) < _DRIVER_RATE]
-    by_edge = edge_p_values(functions, halves, drivers)
+    by_edge = np.concatenate([edge_p_values(functions, halves(start), drivers) for start in starts])
 
     columns = pd.DataFrame(index=data.design.columns[tested[tested != PRODUCTS]])
-    sources, targets = np.triu_indices(p, 1)
     edges = pd.DataFrame({"source": data.genes.features[sources], "target": data.genes.features[targets]})
     return RewiringResult(
         overall,

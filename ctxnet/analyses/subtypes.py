@@ -31,6 +31,6 @@ def subtype_edges(
     tables = {}
     for subtype, inside in subtypes.groupby(subtypes, observed=True).indices.items():
         outside = np.flatnonzero(subtypes.notna() & (subtypes != subtype))
-        tables[subtype] = model.difference(take_rows(C, inside), take_rows(C, outside), n_edges)
+        tables[subtype] = model._difference(take_rows(C, inside), take_rows(C, outside), n_edges)
     table = pd.concat(tables, names=["subtype"]).reset_index(0).reset_index(drop=True)
     return table.rename(columns={"first": "inside", "second": "outside"})

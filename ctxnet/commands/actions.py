@@ -1,9 +1,9 @@
 """What each subcommand of `ctxnet` does."""
 
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -13,17 +13,29 @@ from ctxnet.cohort.commandline.folders import MODEL, REPORT, Result
 from ctxnet.cohort.commandline.runs import Run, absolute, model_path, survival_table
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.reading import Known
+from ctxnet.cohort.reading.gene_sets import as_gene_sets
 from ctxnet.cohort.tables import as_table, check_matched
-from ctxnet.commands.inputs import context_of, is_maf, join, read_cohort, size_factors_of
+from ctxnet.cohort.tables.design import is_numeric
+from ctxnet.commands.inputs import Cohort, context_of, is_maf, join, read_cohort, size_factors_of
 from ctxnet.estimators.contextualized import ESTIMATORS, ContextualizedNetworks
 from ctxnet.estimators.interface import NetworkEstimator
 from ctxnet.estimators.preparation import Preparation
 
 _MOST_EDGES = 125_000
 _DRAWN_EDGES = 2000
-_PREDICT_OUTPUTS = ("samples.csv", "edges.csv", "network.graphml", "embedding.csv", "sample_edges.csv")
-_FIT_OUTPUTS = (*_PREDICT_OUTPUTS, "history.csv", "loadings.csv", MODEL)
-_TEST_OUTPUTS = ("overall.csv", "columns.csv", "edges.csv")
+_RATE = 0.05  # of false discoveries
+_OUTPUTS = ("samples.csv", "edges.csv", "network.graphml", "embedding.csv", "sample_edges.csv")
+_PREDICT_OUTPUTS = (*_OUTPUTS, "contrast.csv", "contrast.graphml")
+_FIT_OUTPUTS = (*_OUTPUTS, "history.csv", "loadings.csv", MODEL)
+_TEST_OUTPUTS = ("overall.csv", "columns.csv", "edges.csv", "network.graphml", "genes.csv", "gene_sets.csv")
+
+
+def _graph(edges: pd.DataFrame) -> Result:
+    return partial(ctxnet.write_graph, edges[:_DRAWN_EDGES])
+
+
+def _found(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["q_value"] <= _RATE]
 
 
 def _sample_edges(model: ContextualizedNetworks, context: pd.DataFrame) -> pd.DataFrame:
@@ -37,11 +49,10 @@ def _results(
     model: ContextualizedNetworks, context: pd.DataFrame, samples: pd.DataFrame, per_sample: bool
 ) -> dict[str, Result]:
     edges = model.top_edges(context, _MOST_EDGES)
-    graph = nx.from_pandas_edgelist(edges[:_DRAWN_EDGES].astype({"weight": float}), edge_attr="weight")
     results = {
         "samples.csv": samples.assign(unfamiliar=model.flag_unfamiliar(context)),
         "edges.csv": edges,
-        "network.graphml": lambda path: nx.write_graphml(graph, path),
+        "network.graphml": _graph(edges),
         "embedding.csv": pd.DataFrame(model.transform(context)).add_prefix("axis_"),
     }
     if per_sample:
@@ -109,6 +120,18 @@ def _with_unlisted_genes(context: pd.DataFrame, genes: pd.Index, mafs: list[pd.D
     return context.reindex(columns=context.columns.union(genes, sort=False), fill_value=0.0)
 
 
+def _contrast(model: ContextualizedNetworks, context: pd.DataFrame, words: list[str]) -> dict[str, Result]:
+    column, *values = words
+    if values and column in context and is_numeric(context[column]):
+        try:
+            values = list(map(float, values))  # type: ignore[arg-type]
+        except ValueError:
+            raise InputError(f"{column!r} is numeric, so --contrast needs numbers; got {values}.") from None
+    edges = model.contrast(context, column, values or None, _MOST_EDGES)
+    print("Contrast: {} at {} less {}.".format(column, *edges.attrs["values"]))
+    return {"contrast.csv": edges, "contrast.graphml": _graph(edges)}
+
+
 def predict(arguments: Namespace) -> None:
     """Apply a saved model."""
     with Run.start(arguments, _PREDICT_OUTPUTS) as run:
@@ -132,29 +155,51 @@ def predict(arguments: Namespace) -> None:
             samples["mse"] = _errors(model, context, preparation.expression(genes), size_factors)
             print(f"Expression: all of the model's genes are matched. MSE {samples['mse'].mean():.4f}")
         print(f"{model.flag_unfamiliar(context).sum():,} samples have a context unlike any in training.")
-        run.finish(_results(model, context, samples, arguments.per_sample))
+        contrast = _contrast(model, context, arguments.contrast) if arguments.contrast else {}
+        run.finish(_results(model, context, samples, arguments.per_sample) | contrast)
+
+
+def _rewiring(cohort: Cohort, options: dict[str, Any]) -> dict[str, Result]:
+    result = ctxnet.rewiring_test(cohort.context, cohort.expression, **options)
+    n_columns, n_edges = len(_found(result.columns)), len(_found(result.edges))
+    print(f"p = {result.p_value:.3g}. At a false-discovery rate of 5%: {n_columns} columns and {n_edges} edges.")
+    return {
+        "overall.csv": pd.DataFrame({"kind": [result.kind], "p_value": result.p_value}),
+        "columns.csv": result.columns.rename_axis("column"),
+        "edges.csv": result.edges,
+        "network.graphml": _graph(_found(result.edges)),
+    }
+
+
+def _differential(run: Run, cohort: Cohort, options: dict[str, Any]) -> dict[str, Result]:
+    arguments = run.arguments
+    question = cohort.context, cohort.expression, arguments.variable
+    gene_sets = as_gene_sets(run.source(arguments.gene_sets)) if arguments.gene_sets else None
+    tables = {"edges": ctxnet.differential_edges(*question, **options)}
+    if arguments.genes:
+        tables["genes"] = ctxnet.differential_genes(*question, **options)
+    if gene_sets:
+        tables["gene sets"] = ctxnet.differential_genes(*question, **options, gene_sets=gene_sets)
+    counts = ", ".join(f"{len(_found(table)):,} {name}" for name, table in tables.items())
+    print(f"{tables['edges'].attrs['n_tested']:,} edges are tested. At a false-discovery rate of 5%: {counts}.")
+    files = {f"{name.replace(' ', '_')}.csv": table for name, table in tables.items()}
+    return files | {"network.graphml": _graph(_found(tables["edges"]))}
 
 
 def test(arguments: Namespace) -> None:
-    """Test for rewiring overall, by column and by edge."""
+    """Test for rewiring by any column, or by one variable."""
+    if (arguments.genes or arguments.gene_sets) and not arguments.variable:
+        raise InputError("--genes and --gene-sets need a --variable.")
     with Run.start(arguments, _TEST_OUTPUTS) as run:
         cohort = read_cohort(run)
-        result = ctxnet.rewiring_test(
-            cohort.context,
-            cohort.expression,
-            kind=arguments.kind,
-            adjust_for=arguments.adjust_for,
-            groups=cohort.groups,
-            size_factors=cohort.size_factors,
-            random_state=arguments.seed,
-        )
-        n_columns, n_edges = ((table["q_value"] <= 0.05).sum() for table in (result.columns, result.edges))
-        print(
-            f"p = {result.p_value:.3g}. At a false-discovery rate of 5%: {n_columns} columns and {n_edges} edges."
-        )
-        overall = pd.DataFrame({"kind": [result.kind], "p_value": result.p_value})
-        columns = result.columns.rename_axis("column")
-        run.finish({"overall.csv": overall, "columns.csv": columns, "edges.csv": result.edges})
+        options = {
+            "kind": arguments.kind,
+            "adjust_for": arguments.adjust_for,
+            "groups": cohort.groups,
+            "size_factors": cohort.size_factors,
+            "random_state": arguments.seed,
+        }
+        run.finish(_differential(run, cohort, options) if arguments.variable else _rewiring(cohort, options))
 
 
 def report(arguments: Namespace) -> None:

@@ -82,6 +82,8 @@ def _checked_context(context: pd.DataFrame, train: np.ndarray, arguments: Namesp
         context, [*arguments.drop, *filter(None, [arguments.groups, vars(arguments).get("size_factors")])], files
     )
     context = context.drop(columns=apart.columns)
+    if variable := vars(arguments).get("variable"):
+        context = columns_of(context, dict.fromkeys([variable, *(arguments.adjust_for or [])]), files)
     try:
         Design.fit(as_frame(context[train], files), files, named=True)
     except InputError as error:

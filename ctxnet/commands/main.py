@@ -41,11 +41,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict = command.add("predict", "give new samples their networks", "results --context new.csv --out new")
     predict.add_argument("--context", nargs="+", required=True, metavar="FILE", help="with the columns of the fit")
     predict.add_argument("--expression", metavar="FILE", help="to measure each sample's error too")
+    predict.add_argument(
+        "--contrast",
+        nargs="+",
+        metavar="WORD",
+        help="a context column to set alone, and optionally two of its values",
+    )
     for parser in (fit, predict):
         parser.add_argument("--per-sample", action="store_true", help="also write every edge of every sample")
 
     test = command.add(
-        "test", "test whether context rewires the network", f"{cohort} --adjust-for batch --out test"
+        "test",
+        "test whether context rewires the network",
+        f"{cohort} --adjust-for batch --out test",
+        f"{cohort} --variable TP53 --adjust-for cancer_type --gene-sets pathways.gmt --out tp53",
     )
     _add_cohort(test)
     test.add_argument(
@@ -54,6 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     test.add_argument(
         "--adjust-for", nargs="+", metavar="COLUMN", help="columns that may rewire it under the null"
     )
+    test.add_argument("--variable", metavar="COLUMN", help="find the edges that change with this column alone")
+    test.add_argument("--genes", action="store_true", help="with --variable, also test each gene's edges together")
+    test.add_argument("--gene-sets", metavar="FILE", help="likewise those within each set of a GMT file")
 
     report = command.add_report("results --by cancer_type --survival survival.csv")
     report.add_argument("--by", metavar="COLUMN", help="the context column that names the disease")

@@ -16,6 +16,7 @@ from ctxnet.cohort.jobs.execution import Execution
 from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables import SampleOrder, TableLike
 from ctxnet.cohort.tables.columns import Columns
+from ctxnet.cohort.tables.design import Design
 from ctxnet.estimators.embedding import Embedder
 from ctxnet.estimators.inputs import loss_data, training_table, weighted_mean
 from ctxnet.estimators.settings import ENCODERS, TrainingSettings
@@ -81,6 +82,9 @@ class ComposedEstimator[Fitted: ComposedRecord](TrainingSettings[Fitted], Embedd
     def _input_columns(self) -> pd.Index:
         return self._record.parameters.columns
 
+    def _designs(self) -> dict[str, Design]:
+        return self._record.parameters.context.designs
+
     def _weights(self, C: Context) -> np.ndarray:
         return self._record.parameters.weights(C)
 
@@ -116,8 +120,10 @@ class ComposedEstimator[Fitted: ComposedRecord](TrainingSettings[Fitted], Embedd
 class ContextualizedModel(ComposedEstimator[FittedModel], NetworkSummaries):
     """Contextualizes a one-sample loss of your own.
 
-    Values reach the loss as they are, so put them on a scale near one. A gap reaches it as its column's training
-    mean. A mixed parameter of shape ("p", "p") is a network to `top_edges`, `hubs` and the plots.
+    Values reach the loss as they are, so put them on a scale near one; only stray ones, such as -999, are pulled
+    in for training. A gap reaches it as its column's training mean.
+
+    A mixed parameter of shape ("p", "p") is a network to `top_edges`, `hubs` and the plots.
 
     Args:
         loss: a `core.Loss`, a sum of them, or any `core.SampleModel`.

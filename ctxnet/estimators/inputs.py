@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ctxnet.cohort.checks import some
+from ctxnet.cohort.checks import check_choice, some
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.statistics.scaling import Scaling
 from ctxnet.cohort.tables import SampleOrder, TableLike, as_table, column_order
@@ -22,6 +22,8 @@ from ctxnet.fitting.predictors import ColumnRoles
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.repeats import canonical_order, with_copies_joined
 from ctxnet.statistics.values import rescaled, without_stray_values
+
+type Names = Hashable | Sequence[Hashable] | None
 
 _FEWEST_GROUPS = 5
 _NEGLIGIBLE = 1e-3
@@ -190,6 +192,22 @@ def loss_data(
     views = {name: view[rows] for name, view in views.items()}
     cohort = Cohort(np.hstack(list(views.values())), weights, numbers)
     return LossData(designs, views, cohort, jax.tree.map(lambda table: table[rows], x))
+
+
+def edge_kind(kind: str | None, size_factors: ArrayLike | None) -> str:
+    """The checked kind of edges, by default partial. Counts have only marginal ones."""
+    kinds = ["partial", "marginal"] if size_factors is None else ["marginal"]
+    kind = kinds[0] if kind is None else kind
+    check_choice("kind", kind, kinds)
+    return kind
+
+
+def named_columns(names: Names, columns: pd.Index, argument: str) -> pd.Index:
+    """None, one or several of the columns of C."""
+    named = pd.Index(names if pd.api.types.is_list_like(names) else [names]).dropna()
+    if len(absent := named.difference(columns, sort=False)):
+        raise InputError(f"{argument} names {some(absent)}, which C lacks. It has {some(columns)}.")
+    return named.unique()
 
 
 def column_roles(table: TableLike, context: Sequence[Hashable] | None) -> ColumnRoles:

@@ -75,6 +75,9 @@ class NetworkEstimator[Fitted: (FittedNetworks, FittedBaseline)](NetworkSummarie
     def _expressed(self, C: TableLike) -> np.ndarray | None:
         return self.sample_networks(C).expressed
 
+    def _designs(self) -> dict[str, Design]:
+        return {"C": self.design_}
+
     def _embedding_axes(self) -> np.ndarray:
         return embedding_axes(self.archetypes_)
 

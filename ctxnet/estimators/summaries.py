@@ -1,13 +1,19 @@
 """Summaries of the networks of a group of samples, for every estimator that has networks."""
 
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from ctxnet.cohort.checks import check_count, some
 from ctxnet.cohort.errors import InputError
+from ctxnet.cohort.tables import SampleOrder
+from ctxnet.cohort.tables.design import Design
+from ctxnet.estimators.contrasts import ConfoundingWarning, compared_values, differing_columns
 from ctxnet.estimators.embedding import Embedder
-from ctxnet.fitting.loss_records import Context
+from ctxnet.fitting.loss_records import Context, named_views, read_views, views_of
 from ctxnet.statistics.archetypes import Archetypes
 
 _ENTRIES_AT_ONCE = 2**20
@@ -27,6 +33,10 @@ class NetworkSummaries(Embedder):
 
     @property
     def directed_(self) -> bool:
+        raise NotImplementedError
+
+    def _designs(self) -> Mapping[str, Design]:
+        """How each view of the context is read."""
         raise NotImplementedError
 
     def _network_archetypes(self) -> Archetypes:
@@ -104,7 +114,9 @@ class NetworkSummaries(Embedder):
         best = np.argpartition(ranks, count)[:count]
         sources, targets = np.divmod(best[np.lexsort((best, ranks[best]))], p)
         columns = {name: matrix[sources, targets] for name, matrix in matrices.items()}
-        return pd.DataFrame({"source": self.genes_[sources], "target": self.genes_[targets], **columns})
+        table = pd.DataFrame({"source": self.genes_[sources], "target": self.genes_[targets], **columns})
+        table.attrs["directed"] = self.directed_
+        return table
 
     def top_edges(self, C: Context, n_edges: int | None = 100) -> pd.DataFrame:
         """The strongest edges of `mean_network(C)`.
@@ -131,8 +143,70 @@ class NetworkSummaries(Embedder):
         strengths = squares.sum() + squares.sum(axis=1) if self.directed_ else squares.sum()
         return strengths.sort_values(ascending=False).rename("strength")
 
+    def node_strengths(self, C: Context) -> pd.DataFrame:
+        """What `hubs` gives for a group, for every sample.
+
+        Args:
+            C: (n, m) contexts.
+
+        Returns:
+            (n, p) sums of each gene's squared edges, under the names of the samples and of the genes.
+        """
+        weights, expressed, p = self._weights(C), self._expressed(C), len(self.genes_)
+        kinds = weights if expressed is None else np.c_[weights, expressed]
+        _, distinct, positions = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
+        strengths = []
+        for rows in np.array_split(distinct, min(len(distinct), 1 + len(distinct) * p**2 // _ENTRIES_AT_ONCE)):
+            squares = np.square(self._edges(weights[rows], None))
+            if expressed is not None:
+                squares *= expressed[rows, :, None] & expressed[rows, None]
+            strengths.append(squares.sum(1) + squares.sum(2) if self.directed_ else squares.sum(1))
+        samples = SampleOrder.of(*views_of(C).values())
+        return pd.DataFrame(np.concatenate(strengths)[positions], samples.names, self.genes_)
+
+    def _difference(self, C_first: Context, C_second: Context, n_edges: int | None) -> pd.DataFrame:
+        first = self.mean_network(C_first).to_numpy()
+        second = self.mean_network(C_second).to_numpy()
+        return self._edge_table(
+            {"first": first, "second": second, "difference": first - second}, "difference", n_edges
+        )
+
+    def contrast(
+        self, C: Context, column: Hashable, values: Sequence | None = None, n_edges: int | None = 100
+    ) -> pd.DataFrame:
+        """The edges that move most when one column of the context is set, while the others stay as observed.
+
+        This describes the model. `ctxnet.differential_edges` gives the evidence in the data.
+
+        Args:
+            C: (n, m) contexts of the samples to average over.
+            column: the one to set.
+            values: the first and the second to set it to. By default a binary column's later and earlier value, as
+                1 and 0, or a standard deviation above and below a continuous one's mean.
+            n_edges: how many, or `None` for all.
+
+        Returns:
+            A row for each edge, largest difference first: source, target, first, second and difference.
+            `attrs["values"]` has the two values.
+        """
+        designs = self._designs()
+        views = named_views(designs, C)
+        name = next((name for name, design in designs.items() if column in design.columns), next(iter(designs)))
+        frame = designs[name].select(views[name]).set_axis(designs[name].columns, axis=1)
+        values = compared_values(designs[name], frame, column, values)
+        contexts = []
+        for value in values:
+            own = frame.copy()
+            own[column] = value
+            contexts.append({**views, name: own} if isinstance(C, Mapping) else own)
+        table = self._difference(contexts[0], contexts[1], n_edges)
+        table.attrs["values"] = list(values)
+        return table
+
     def difference(self, C_first: Context, C_second: Context, n_edges: int | None = 100) -> pd.DataFrame:
-        """The edges that differ most between the mean networks of two groups.
+        """The edges that differ most between the mean networks of two groups, for whatever reason.
+
+        It warns if the groups differ in several columns of the context. `contrast` gives the effect of one.
 
         Args:
             C_first: (n, m) contexts of one group.
@@ -141,9 +215,15 @@ class NetworkSummaries(Embedder):
 
         Returns:
             A row for each edge, largest difference first: source, target, first, second and difference.
+            `attrs["differing_columns"]` maps the columns in which the groups clearly differ to how far they do,
+            in standard deviations.
         """
-        first = self.mean_network(C_first).to_numpy()
-        second = self.mean_network(C_second).to_numpy()
-        return self._edge_table(
-            {"first": first, "second": second, "difference": first - second}, "difference", n_edges
-        )
+        table, differing = self._difference(C_first, C_second, n_edges), {}
+        first, second = (read_views(self._designs(), own) for own in (C_first, C_second))
+        for name, design in self._designs().items():
+            differing |= differing_columns(design, first[name], second[name]).to_dict()
+        table.attrs["differing_columns"] = differing
+        if len(differing) > 1:
+            message = f"The groups differ in {some(differing)}. For the effect of one column alone, call contrast."
+            warnings.warn(message, ConfoundingWarning, stacklevel=2)
+        return table

@@ -6,13 +6,16 @@ from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.fitting.data import TrainingData
 from ctxnet.fitting.network_records import FittedNetworks, NetworkFunction
 from ctxnet.statistics.edge_intervals import edge_intervals
+from ctxnet.statistics.necessity import Screened
 from ctxnet.statistics.novelty import Novelty
 
 _ROWS_FOR_NOISE = 2000
 
 
-def assess(function: NetworkFunction, data: TrainingData, residuals: np.ndarray) -> FittedNetworks:
-    """Stage 6: the noise, the intervals and the familiar contexts."""
+def assess(
+    function: NetworkFunction, data: TrainingData, residuals: np.ndarray, screenings: list[Screened]
+) -> FittedNetworks:
+    """Stage 6: the noise, the intervals, the familiar contexts, and what is relevant of these screenings."""
     rows, sampling, context = data.cohort.judged, data.cohort.judged_sampling, data.cohort.context
     noise, intervals = 1.0, None
     if not function.of_counts:
@@ -30,11 +33,11 @@ def assess(function: NetworkFunction, data: TrainingData, residuals: np.ndarray)
 
     encoded = np.arange(context.shape[1]) if function.features is None else function.features.columns
     moving = [] if function.moving_edges is None else [function.moving_edges.functions.features]
-    rewiring = [
-        encoded if function.ensemble.varies else encoded[:0],
-        *(own.columns for own in moving if own is not None),
-    ]
-    relevant = np.unique(data.design.sources[np.concatenate(rewiring)])
+    reads_all = function.features is None and function.ensemble.varies
+    unscreened = data.design.sources if reads_all else np.empty(0, int)
+    relevant = np.unique(
+        np.concatenate([unscreened, *(own.necessary(data.cohort, data.design.sources) for own in screenings)])
+    )
     others = (function.means.features, function.log_deviations.features, function.scale_features, *moving)
     used = np.concatenate([encoded, *(features.columns for features in others if features is not None)])
     novelty = Novelty.fit(context, rows, np.unique(used))

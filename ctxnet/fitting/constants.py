@@ -17,8 +17,6 @@ class Constants:
     )
 
     # Screening. Smooth dependence is the likeliest, so only the first few curves of a column are offered.
-    network_curves: int = 4
-    network_rounds: int = 2  # lines, then curves and products
     loss_curves: int = 6
     loss_rounds: int = 3
     most_screened_edges: int = 5000  # evenly spaced ones stand for the rest, which bounds memory

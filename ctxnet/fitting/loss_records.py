@@ -31,14 +31,20 @@ def views_of(C: Context) -> dict[str, TableLike]:
     return dict(C) if isinstance(C, Mapping) else {"C": C}
 
 
-def read_views(designs: dict[str, Design], C: Context) -> dict[str, np.ndarray]:
-    """Each view's (n, m) standardised values, in the order of the first view that names its samples."""
+def named_views(designs: Mapping[str, Design], C: Context) -> dict[str, TableLike]:
+    """A context's views, under the names that they had in training."""
     views = views_of(C)
-    samples = SampleOrder.of(*views.values())
     if len(designs) == len(views) == 1:
         views = dict(zip(designs, views.values()))
     if views.keys() != designs.keys():
         raise InputError(f"C must be a mapping with the views {list(designs)}; got {list(views)}.")
+    return views
+
+
+def read_views(designs: Mapping[str, Design], C: Context) -> dict[str, np.ndarray]:
+    """Each view's (n, m) standardised values, in the order of the first view that names its samples."""
+    views = named_views(designs, C)
+    samples = SampleOrder.of(*views.values())
     return {
         name: design.transform(views[name])[samples.order_of(views[name], "The views of C")]
         for name, design in designs.items()

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import chex
@@ -25,8 +25,9 @@ from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.counts import fit_count_moments
 from ctxnet.statistics.covariance import pooled_network
 from ctxnet.statistics.influence import edge_influences, tempered
-from ctxnet.statistics.lone_edges import screen_lone_edges
+from ctxnet.statistics.lone_edges import screen_influences, screen_lone_edges
 from ctxnet.statistics.moments import ContextRegression, screen_deviations
+from ctxnet.statistics.necessity import Screened
 from ctxnet.statistics.screening import Features
 from ctxnet.statistics.subspace import FittedSubspace, fit_subspace
 
@@ -73,13 +74,14 @@ def fit_networks(
     """Means, variances, screening, the search and the members; then what the training rows say of the result."""
     rank = _rank(data, settings, recipe, execution)
     resamples = rng.spawn(recipe.n_bootstraps if recipe.n_bootstraps > 1 else 0)
-    centred, scaled, features = prepare(data, settings, rank, rng, resamples)
+    centred, scaled, screenings = prepare(data, settings, rank, rng, resamples)
+    features = _features(screenings)
     problem = pose(data, scaled, features, settings, recipe)
 
     def from_rows(rows: np.ndarray) -> Problem:
         known = replace(data, cohort=data.cohort.only(rows))
-        _, own, own_features = prepare(known, settings, rank, rng, [])
-        return pose_again(problem, known, own, own_features, settings)
+        _, own, own_screenings = prepare(known, settings, rank, rng, [])
+        return pose_again(problem, known, own, _features(own_screenings), settings)
 
     ensemble = fit_ensemble(problem._replace(from_rows=from_rows), data.cohort, recipe, rng, execution)
     is_plain = (
@@ -104,7 +106,10 @@ def fit_networks(
         newcomers=fit_newcomers(data, settings.network_class.pairwise, rng) if is_plain else None,
         of_counts=data.size_factors is not None,
     )
-    return assess(function, data, centred.residuals)
+    behind = screenings if ensemble.varies else []
+    if scaled.subspace is not None and function.moving_edges is not None:
+        behind = [*behind, scaled.subspace.screened]
+    return assess(function, data, centred.residuals, behind)
 
 
 def prepare(
@@ -113,14 +118,14 @@ def prepare(
     rank: int | None,
     rng: np.random.Generator,
     resamples: list[np.random.Generator],
-) -> tuple[Centred, Scaled, Features | None]:
+) -> tuple[Centred, Scaled, list[Screened]]:
     """Stages 1 to 3, learned from the rows that have a weight."""
     if data.size_factors is None:
         centred = model_means(data, settings, rng)
         scaled = scale(data.cohort, centred, settings, rank, resamples)
     else:
         centred, scaled = model_counts(data, data.size_factors, settings)
-    return centred, scaled, screen_edges(data.cohort, scaled, centred.means) if settings.screen_context else None
+    return centred, scaled, screen_edges(data.cohort, scaled, centred.means) if settings.screen_context else []
 
 
 def _rank(data: TrainingData, settings: NetworkSettings, recipe: Recipe, execution: Execution) -> int | None:
@@ -218,8 +223,8 @@ def scale(
     )
 
 
-def screen_edges(cohort: Cohort, scaled: Scaled, means: ContextRegression) -> Features:
-    """Stage 3: the features that the edges depend on. What moves the means is the likeliest."""
+def screen_edges(cohort: Cohort, scaled: Scaled, means: ContextRegression) -> list[Screened]:
+    """Stage 3: what all edges depend on, and what a few do. What moves the means is the likeliest."""
     sampling = cohort.judged_sampling
     errors = scaled.errors / sampling.deviations(scaled.errors)
     errors = tempered(errors, np.square(errors).sum(1))
@@ -232,8 +237,12 @@ def screen_edges(cohort: Cohort, scaled: Scaled, means: ContextRegression) -> Fe
     if scaled.subspace is not None:  # there the diagonal is part of the network
         influences = np.c_[influences, errors**2]
     likely = _used_columns(means)
-    features = cohort.screen(influences, CONSTANTS.network_curves, CONSTANTS.network_rounds, likely)
-    return features if scaled.subspace is not None else features.joined(screen_lone_edges(cohort, errors, likely))
+    broad = screen_influences(cohort, influences, likely)
+    return [broad] if scaled.subspace is not None else [broad, screen_lone_edges(cohort, errors, likely)]
+
+
+def _features(screenings: list[Screened]) -> Features | None:
+    return reduce(Features.joined, (own.features for own in screenings)) if screenings else None
 
 
 def pose(

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.influence import edge_influences
+from ctxnet.statistics.necessity import Screened
 from ctxnet.statistics.scan import Edges, scan
 from ctxnet.statistics.screening import Features
 
@@ -13,11 +14,16 @@ _OPERATIONS = 2e11  # for scanning columns of the context; some seconds' worth
 _FEWEST_SCANS = 4
 _MOST_SCANS = 64
 _MOST_EDGES = 200  # of each scan
-_CURVES = 4
-_ROUNDS = 2
+_CURVES = 4  # smooth dependence is the likeliest, so only the first few curves of a column are offered
+_ROUNDS = 2  # lines, then curves and products
 
 
-def screen_lone_edges(cohort: Cohort, z: np.ndarray, likely: ArrayLike) -> Features:
+def screen_influences(cohort: Cohort, influences: np.ndarray, likely: ArrayLike) -> Screened:
+    """The features that move some edges, from the judged rows' (n, edges) influences on them."""
+    return Screened(cohort.screen(influences, _CURVES, _ROUNDS, likely), influences)
+
+
+def screen_lone_edges(cohort: Cohort, z: np.ndarray, likely: ArrayLike) -> Screened:
     """The features that move the edges which stand out, among the judged rows' (n, p) standard scores.
 
     An edge stands out by its correlation, by that of its squares, as when it changes sign, or along one column of
@@ -32,6 +38,6 @@ def screen_lone_edges(cohort: Cohort, z: np.ndarray, likely: ArrayLike) -> Featu
     found += [scan(z, sampling), scan(sampling.standardize(np.abs(z)), sampling)]
     pairs = Edges.of(pd.unique(np.concatenate([edges.codes(p)[:_MOST_EDGES] for edges in found])), p)
     if not len(pairs.sources):
-        return Features.none(cohort.basis)
+        return Screened(Features.none(cohort.basis), z[:, :0])
     correlations = sampling.means(z[:, pairs.sources] * z[:, pairs.targets])
-    return cohort.screen(edge_influences(z, correlations, pairs), _CURVES, _ROUNDS, likely)
+    return screen_influences(cohort, edge_influences(z, correlations, pairs), likely)

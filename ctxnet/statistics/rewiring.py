@@ -4,6 +4,8 @@ Each row's influence on each edge has mean zero under the null. The tests ask wh
 correlate with functions of the context.
 """
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from ctxnet.statistics.influence import edge_influences, tempered
 from ctxnet.statistics.moments import ContextRegression, remove_deviations, remove_means
 from ctxnet.statistics.sampling import Sampling
 from ctxnet.statistics.values import at_floor, dithered, fit_detection, is_expressed
+
+type Pairs = tuple[np.ndarray, ...]
 
 PRODUCTS = -1
 # The weight of a column's line and of its first curves. Smooth dependence is the likeliest.
@@ -92,6 +96,8 @@ class Rows(NamedTuple):
 class Half(NamedTuple):
     """One half of the cohort, with means, standard deviations and correlations estimated from it alone.
 
+    It holds one run of edges, so that memory does not grow with their number.
+
     Attributes:
         functions: (n, F) functions of the context, free of what is adjusted for.
         influences: (n, edges) each row's influence on each edge, likewise.
@@ -125,9 +131,9 @@ def _with_silent_drawn(
 
 
 def _influences(
-    cohort: Cohort, x: np.ndarray, partial: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, ContextRegression]:
-    """The rows' (n, edges) influences, which are zero where a gene is silent; and the fitted means."""
+    cohort: Cohort, x: np.ndarray, is_partial: bool, rng: np.random.Generator
+) -> tuple[Callable[[Pairs], np.ndarray], ContextRegression]:
+    """What gives the rows' (n, edges) influences, which are zero where a gene is silent; and the fitted means."""
     floored = at_floor(x)
     means = remove_means(cohort, dithered(x, floored, rng), True, rng)
     detection = fit_detection(cohort, means.regression.features, x, floored)
@@ -136,33 +142,44 @@ def _influences(
     precision = shrunk_covariance(z, cohort.groups).power(-1)
     # Tempered by their Mahalanobis size, elliptical rows keep their correlations whatever their tails.
     z = tempered(z, np.einsum("np,np->n", z @ precision, z))
-    values = z @ precision if partial else z
+    values = z @ precision if is_partial else z
     values /= values.std(0)
-    pairs = np.triu_indices(x.shape[1], 1)
-    influences = edge_influences(values, (values.T @ values)[pairs] / len(values), pairs)
-    if detection is not None:
-        counted = expressed[:, pairs[0]] & expressed[:, pairs[1]]
-        influences -= influences.sum(0, where=counted) / np.maximum(counted.sum(0), 1)
-        influences *= counted
-    return influences, means.regression
+    correlations = values.T @ values / len(values)
+
+    def influences_on(pairs: Pairs) -> np.ndarray:
+        influences = edge_influences(values, correlations[pairs], pairs)
+        if detection is not None:
+            counted = expressed[:, pairs[0]] & expressed[:, pairs[1]]
+            influences -= influences.sum(0, where=counted) / np.maximum(counted.sum(0), 1)
+            influences *= counted
+        return influences
+
+    return influences_on, means.regression
 
 
-def half(data: Rows, functions: Functions, rows: np.ndarray, partial: bool, rng: np.random.Generator) -> Half:
-    """Standardise these rows by their own fit, and score their influences on each edge against `functions`."""
+def half(
+    data: Rows, functions: Functions, rows: np.ndarray, is_partial: bool, rng: np.random.Generator
+) -> Callable[[Pairs], Half]:
+    """Standardise these rows by their own fit. The result scores their influences on any edges."""
     cohort, x, size_factors = data
     sampling = cohort.sampling.take(rows)
     cohort = Cohort(cohort.context[rows], sampling.weights, sampling.groups)
     if size_factors is None:
-        influences, means = _influences(cohort, x[rows], partial, rng)
+        influences_on, means = _influences(cohort, x[rows], is_partial, rng)
     else:
         means, _, counts = fit_count_moments(cohort, x[rows], size_factors[rows])
-        influences = count_influences(counts, cohort.weights, np.triu_indices(x.shape[1], 1))
+        influences_on = partial(count_influences, counts, cohort.weights)
     trust = _trust(means, cohort.context)
     fixed = trust * functions.fixed[rows]
-    influences *= trust
-    influences = _project_out(influences / (influences.std(0) + _TINY_DEVIATION), fixed)
     tested = _project_out(trust * functions.values[rows], fixed)
-    return Half(tested, influences, tested.T @ influences, sampling)
+
+    def scored(pairs: Pairs) -> Half:
+        influences = influences_on(pairs)
+        influences *= trust
+        influences = _project_out(influences / (influences.std(0) + _TINY_DEVIATION), fixed)
+        return Half(tested, influences, tested.T @ influences, sampling)
+
+    return scored
 
 
 def simes(p_values: np.ndarray) -> np.ndarray:
@@ -185,16 +202,19 @@ def _one_sided(evidence: np.ndarray, sampling: Sampling) -> np.ndarray:
     return special.stdtr(degrees, -total / (len(sums) * sums.std(0) / np.sqrt(degrees) + _TINY))
 
 
-def column_p_values(functions: Functions, first: Half, second: Half) -> tuple[float, np.ndarray]:
-    """The overall p-value, and one for each source in ascending order.
+def column_p_values(functions: Functions, runs: Iterable[tuple[Half, ...]]) -> tuple[float, np.ndarray]:
+    """The overall p-value, and one for each source in ascending order, from both halves of all runs of edges.
 
     One half proposes a pattern of rewiring and the other tests it. Given the first half, the evidence
     is a sum over independent groups, so a self-normalised sum is Gaussian however many edges there are.
     Sharing one fit of the means would bias every edge a little, which thousands of edges add up.
     """
+    agreements: list[np.ndarray | float] = [0.0, 0.0]
+    for halves in runs:
+        for number, (testing, proposing) in enumerate((halves, halves[::-1])):
+            agreements[number] += testing.functions * (testing.influences @ proposing.scores.T)
     by_source, together = [], []
-    for proposing, testing in ((first, second), (second, first)):
-        agreement = testing.functions * (testing.influences @ proposing.scores.T)
+    for testing, agreement in zip(halves, agreements):
         evidence = agreement @ (functions.weights[:, None] * _membership(functions))
         by_source.append(_one_sided(evidence, testing.sampling))
         together.append(_one_sided(evidence.sum(1), testing.sampling))

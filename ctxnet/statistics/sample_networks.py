@@ -138,12 +138,15 @@ class SampleNetworks:
             errors[row, gaps] = gap_errors
         return errors
 
+    def errors_in_runs(self, z: np.ndarray) -> np.ndarray:
+        """`joint_errors`, a few samples at a time."""
+        chunks = self.chunks(_VECTORS_PER_SAMPLE * z.shape[1])
+        return np.vstack([self[rows].joint_errors(z[rows]) for rows in chunks])
+
     def predictions(self, x: np.ndarray) -> np.ndarray:
         """(n, p) each gene predicted from the observed others, in the units of X."""
         z = self.standardize(x)
-        chunks = self.chunks(_VECTORS_PER_SAMPLE * x.shape[1])
-        errors = np.vstack([self[rows].joint_errors(z[rows]) for rows in chunks])
-        predicted = self.means + self.spreads * (np.nan_to_num(z) - errors)
+        predicted = self.means + self.spreads * (np.nan_to_num(z) - self.errors_in_runs(z))
         return (
             predicted
             if self.logarithm is None

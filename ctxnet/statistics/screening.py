@@ -1,6 +1,7 @@
 """Which functions of the context matter to a set of targets: score tests, then relevance."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,10 +81,8 @@ def effective_dimension(targets: np.ndarray) -> float:
     return float(np.clip(squared_trace / trace_of_square, 1, targets.shape[1]))
 
 
-def _score_p_values(
-    basis: Basis, context: np.ndarray, terms: np.ndarray, errors: np.ndarray, sampling: Sampling
-) -> np.ndarray:
-    """Each term's p-value in a score test against all (n, d) errors at once, allowing for unequal noise.
+def score_p_values(runs: Iterable[np.ndarray], errors: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """Score tests of the columns of (n, k) runs against all (n, d) errors at once, allowing for unequal noise.
 
     The scores' variance is that of whole groups, so a label on donors is judged by the number of donors.
     """
@@ -105,15 +104,21 @@ def _score_p_values(
             variances += np.einsum("fd,fd->f", own, own) / (1 - weights[rows].sum() / len(weights) + _TINY)
         return scores, variances
 
-    p_values = np.ones(len(terms))
-    for start in range(0, len(terms), _TERMS_AT_ONCE):
-        values = basis.evaluate(context, terms[start : start + _TERMS_AT_ONCE])
+    p_values = [np.empty(0)]
+    for values in runs:
         testable = np.count_nonzero(values, axis=0) >= _FEWEST_ROWS_PER_TERM
         values -= sampling.means(values)
         scores, expected = scores_and_variances(values)
         ratios = np.einsum("fd,fd->f", scores, scores) / np.maximum(expected, _TINY)
-        p_values[start : start + len(ratios)] = special.chdtrc(dimension, dimension * ratios * testable)
-    return p_values
+        p_values.append(special.chdtrc(dimension, dimension * ratios * testable))
+    return np.concatenate(p_values)
+
+
+def _score_p_values(
+    basis: Basis, context: np.ndarray, terms: np.ndarray, errors: np.ndarray, sampling: Sampling
+) -> np.ndarray:
+    runs = (terms[start : start + _TERMS_AT_ONCE] for start in range(0, len(terms), _TERMS_AT_ONCE))
+    return score_p_values((basis.evaluate(context, run) for run in runs), errors, sampling)
 
 
 def _discoveries(p_values: np.ndarray, rate: float, limit: int) -> np.ndarray:

@@ -13,8 +13,10 @@ from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.covariance import Spectrum, rescaling_helps, shrunk_covariance
 from ctxnet.statistics.lone_edges import screen_lone_edges
 from ctxnet.statistics.moments import ContextRegression, remove_deviations
+from ctxnet.statistics.necessity import Screened
 from ctxnet.statistics.sampling import Sampling
 from ctxnet.statistics.scan import Edges, scan
+from ctxnet.statistics.screening import Features
 from ctxnet.statistics.sparse_edges import Support, find_support, without_programmes
 
 _MOST_FUNCTIONS = 16  # of the context, for single edges; each costs a product of the data with itself
@@ -57,8 +59,7 @@ class Subspace(Record):
     resampled: list[Subspace] | None = None
 
 
-def _white_functions(cohort: Cohort, z: np.ndarray, likely: ArrayLike) -> ContextRegression:
-    features = screen_lone_edges(cohort, z, likely)
+def _white_functions(cohort: Cohort, features: Features) -> ContextRegression:
     weighted = cohort.judged_sampling.weighted(features(cohort.context[cohort.judged])).astype(float)
     emphasis = np.sqrt(features.variances)
     variances, axes = np.linalg.eigh((weighted * emphasis).T @ (weighted * emphasis) / len(weighted))
@@ -159,11 +160,13 @@ class FittedSubspace(NamedTuple):
     Attributes:
         log_deviations: the log standard deviations that it is relative to.
         components: (n, r) the leading ones of what the sparse edges leave unexplained, at variance one.
+        screened: what the single edges depend on.
     """
 
     subspace: Subspace
     log_deviations: ContextRegression
     components: np.ndarray
+    screened: Screened
 
 
 def fit_subspace(
@@ -199,7 +202,8 @@ def fit_subspace(
     judged = z[cohort.judged]
     specific = without_programmes(judged, sampling, rank)
     standardized = sampling.standardize(specific)
-    functions = _white_functions(cohort, standardized, likely)
+    screened = screen_lone_edges(cohort, standardized, likely)
+    functions = _white_functions(cohort, screened.features)
     rows = _Rows(judged, specific, functions(cohort.context[cohort.judged]), sampling)
     support = find_support(standardized, rows.functions, sampling, prior)
     moving, marginal = Edges.of(support.codes[support.varies], p), None
@@ -232,4 +236,4 @@ def fit_subspace(
     resampled = [replace(fit(rows.take(drawn))[0], loadings=loadings) for drawn in draws]
     subspace = replace(subspace, loadings=loadings, resampled=resampled or None)
     intercepts = log_deviations.intercepts + (1 if is_covariance else -1) * np.log(roots)
-    return FittedSubspace(subspace, replace(log_deviations, intercepts=intercepts), components)
+    return FittedSubspace(subspace, replace(log_deviations, intercepts=intercepts), components, screened)

@@ -15,12 +15,12 @@ from sklearn.utils.metaestimators import available_if
 from ctxnet.cohort.checks import check_choice, some
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.memory import check_memory
+from ctxnet.cohort.reading.gene_sets import as_gene_sets
 from ctxnet.cohort.tables import SampleOrder, TableLike
 from nebula_jax.estimators.attributes import ClusterAttributes
 from nebula_jax.fitting import markers
 from nebula_jax.fitting.records import Placement
 from nebula_jax.inputs.cohort import Inputs, Modalities, SizeFactors
-from ctxnet.cohort.reading.gene_sets import as_gene_sets
 from nebula_jax.inputs.modalities import MissingFeaturesWarning, as_modalities, has_modalities
 from nebula_jax.inputs.priors import drivers
 from nebula_jax.statistics import draws

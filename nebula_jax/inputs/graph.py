@@ -13,9 +13,9 @@ from scipy import sparse
 
 from ctxnet.cohort.checks import some
 from ctxnet.cohort.errors import InputError
+from ctxnet.cohort.reading.gene_sets import as_gene_sets
 from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables.design import as_text
-from ctxnet.cohort.reading.gene_sets import as_gene_sets
 
 if TYPE_CHECKING:
     import networkx

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ctxnet.cohort.simulated import latent_count_cohort
+from ctxnet.cohort.simulated import confounded_cohort, latent_count_cohort
 from ctxnet.commands.main import main as ctxnet
 from nebula_jax.commands.main import main as nebula
 
@@ -50,6 +50,38 @@ def test_ctxnet_fits_predicts_tests_and_reports(markov, tumours, capsys):
 
     Path("C.csv").write_text(Path("C.csv").read_text() + "\n")
     assert ctxnet(["report", "fit", "--overwrite"]) == 1 and "changed since the fit" in capsys.readouterr().err
+
+
+def test_ctxnet_tests_one_variable_and_writes_graphs(capsys):
+    C, X, changed = confounded_cohort(n=600, p=12, n_changed=2, share=0.4, change=0.6)
+    C.assign(barcode=[f"b{number}" for number in range(600)]).rename_axis("sample").rename("s{}".format).to_csv(
+        "c.csv"
+    )
+    X.rename_axis("sample").rename("s{}".format).to_csv("x.csv")
+    Path("sets.gmt").write_text("moved\t\tg0\tg1\tg2\tg3\nstill\t\tg8\tg9\tg10\n")
+    test = "test --context c.csv --expression x.csv --adjust-for tissue --kind marginal --genes"
+    assert ctxnet(f"{test} --variable mutant --gene-sets sets.gmt --out test".split()) == 0
+    edges, graph = pd.read_csv("test/edges.csv"), nx.read_graphml("test/network.graphml")
+    assert set(zip(edges["source"][:2], edges["target"][:2])) == changed
+    assert graph.edges["g0", "g1"]["in 1"] > graph.edges["g0", "g1"]["in 0"]
+    assert set(pd.read_csv("test/genes.csv")["gene"][:4]) == {"g0", "g1", "g2", "g3"}
+    assert pd.read_csv("test/gene_sets.csv")["gene_set"][0] == "moved"
+    assert ctxnet(f"{test} --variable TP53 --out other".split()) == 1 and "no column" in capsys.readouterr().err
+    assert ctxnet(f"{test} --out other".split()) == 1 and "need a --variable" in capsys.readouterr().err
+
+
+def test_ctxnet_predicts_a_contrast(markov, tumours):
+    markov.save("model.zip")
+    tumours.C.rename_axis("sample").to_csv("c.csv")
+    assert (
+        ctxnet(["predict", "model.zip", "--context", "c.csv", "--contrast", "age", "70", "40", "--out", "new"])
+        == 0
+    )
+    expected = markov.contrast(tumours.C, "age", (70, 40))
+    np.testing.assert_allclose(
+        pd.read_csv("new/contrast.csv")["difference"][:5], expected["difference"][:5], atol=1e-5
+    )
+    assert nx.read_graphml("new/contrast.graphml").number_of_edges() == len(expected)
 
 
 def test_ctxnet_takes_raw_counts_with_a_column_of_depths(capsys):

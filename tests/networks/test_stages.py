@@ -113,13 +113,13 @@ def test_scale_gives_white_components_for_a_low_rank(data, centred):
 
 
 def test_screen_edges_puts_the_column_that_rewires_first(data, centred, scaled):
-    features = screen_edges(data.cohort, scaled, centred.means)
+    features = screen_edges(data.cohort, scaled, centred.means)[0].features
     assert strongest_column(features) == 2
     assert features.variances[features.terms[:, 0] != 2].sum() < 0.2 * features.variances.max()
 
 
 def test_pose_starts_from_the_pooled_network_of_the_given_rows_alone(data, centred, scaled):
-    problem = pose(data, scaled, screen_edges(data.cohort, scaled, centred.means), SETTINGS, RECIPE)
+    problem = pose(data, scaled, screen_edges(data.cohort, scaled, centred.means)[0].features, SETTINGS, RECIPE)
     assert problem.searches and len(problem.candidates) == 8
     rows = np.flatnonzero(C[:, 2] > 0.5)
     precision = np.linalg.inv(np.cov(scaled.x[rows].T))
@@ -144,9 +144,9 @@ def test_assess_measures_the_noise_and_the_familiar_contexts(markov, tumours):
     residuals = tumours.X.loc[data.frame.index].to_numpy() - networks.means
     z = residuals / networks.spreads
     errors = [row - row @ network for row, network in zip(z, networks.archetypes.mix(networks.weights))]
-    fitted = assess(function, data, 2 * residuals / function.scales)
+    fitted = assess(function, data, 2 * residuals / function.scales, [])
     assert fitted.noise == pytest.approx(4 * np.mean(np.square(errors)), rel=1e-4)
-    assert {"tissue", "age"} <= set(fitted.relevant_context)
+    assert {"tissue", "age"} <= set(markov.relevant_context_)
     assert fitted.novelty.is_novel(data.cohort.context).mean() <= 0.005
     assert fitted.novelty.is_novel(data.cohort.context + 10).all()
 
@@ -186,7 +186,7 @@ def test_validation_rows_have_no_say_in_what_candidates_train_on(data, rank):
         prepare(replace(known, x=x), SETTINGS, rank, np.random.default_rng(0), []) for x in (data.x, changed)
     )
     np.testing.assert_allclose(np.abs(first.x[rows]), np.abs(second.x[rows]), atol=1e-3)
-    np.testing.assert_array_equal(terms.terms, other_terms.terms)
+    np.testing.assert_array_equal(terms[0].features.terms, other_terms[0].features.terms)
 
 
 def test_the_effective_size_counts_groups_and_not_rows():
