@@ -1,5 +1,6 @@
 """Which edges, genes and gene sets change with one variable, adjusted for others."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from os import PathLike
@@ -27,7 +28,9 @@ _CURVES = 3  # of a continuous column, beside its line
 _FEWEST_ROWS = 5  # on either side of a comparison, since Fisher's z uses up three
 _FEWEST_GROUPS = 4
 _MOST_PARTIAL_GENES = 5000  # their precision takes minutes and gigabytes
-_FEWEST_EDGES = 100_000
+# Up to so many edges are all listed. Of more, the best few are, and others as long as they might be discoveries.
+_ALL_EDGES = 100_000
+_FEWEST_EDGES = 20_000
 _MOST_EDGES = 2_000_000
 _FEWEST_SET_GENES = 3
 
@@ -175,8 +178,8 @@ def differential_edges(
 
     Returns:
         A row for each edge, by rising p-value: source, target, effect, its 95% limits lower and upper, p_value,
-        q_value, and the edge "in" each group. Beyond 100,000 edges only those are listed that are the best or may
-        be discoveries, up to 2 million; the q-values are over all, whose number is `attrs["n_tested"]`.
+        q_value, and the edge "in" each group. Of over 100,000 edges the best 20,000 are listed, and any that may
+        be discoveries, up to 2 million. The q-values are over all, whose number is `attrs["n_tested"]`.
         A binary variable's effect is the edge in its later value less that in the earlier, as 1 less 0. With more
         levels it is that of the `level` that stands out most, less that in the rest. A continuous variable's is
         for each standard deviation, and "high" and "low" are one above and below its mean.
@@ -190,11 +193,12 @@ def differential_edges(
     """
     random_generator(random_state)
     question = _question(C, X, variable, adjust_for, kind, groups, size_factors)
-    edges = promising_edges(question.genes, question.contrasts, _FEWEST_EDGES, _MOST_EDGES)
+    n_tested = math.comb(len(question.names), 2)
+    fewest = n_tested if n_tested <= _ALL_EDGES else _FEWEST_EDGES
+    edges = promising_edges(question.genes, question.contrasts, fewest, _MOST_EDGES)
     comparisons = [compare(question.genes, edges, contrast) for contrast in question.contrasts]
     ends = {"source": question.names[edges.sources], "target": question.names[edges.targets]}
     table = pd.DataFrame(ends | _effects(question, comparisons))
-    n_tested = len(question.names) * (len(question.names) - 1) // 2
     table.insert(6, "q_value", _q_values(table["p_value"].to_numpy(), n_tested))
     table.attrs["n_tested"] = n_tested
     return table.sort_values("p_value", kind="stable", ignore_index=True)

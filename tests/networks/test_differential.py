@@ -188,6 +188,7 @@ def test_neither_seed_nor_row_order_nor_screening_changes_the_discoveries(monkey
     X = X.mask(np.random.default_rng(0).random(X.shape) < 0.02)
     whole = differential_edges(C, X, "mutant", "tissue")
     pd.testing.assert_frame_equal(whole, differential_edges(C[::-1], X, "mutant", "tissue", random_state=5))
+    monkeypatch.setattr(differential, "_ALL_EDGES", 30)
     monkeypatch.setattr(differential, "_FEWEST_EDGES", 30)
     monkeypatch.setattr(differential, "_MOST_EDGES", 60)
     monkeypatch.setattr("ctxnet.statistics.differential.screen._TILE", 4)
