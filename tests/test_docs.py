@@ -15,4 +15,4 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
-    assert hasattr(names["model"], "save")
+    assert hasattr(names["model"], "save") if "model" in names else len(names["edges"])

@@ -68,7 +68,7 @@ class ContextualizedNetworks(TrainingSettings[FittedNetworks], NetworkEstimator[
             Single edges move beside those.
 
     Attributes:
-        relevant_context_: the columns of C that the networks depend on.
+        relevant_context_: the columns of C that the networks depend on, and that no other column stands in for.
         logged_: whether X was on a linear scale. Edges, coefficients and precisions are then those of log X.
     """
 

@@ -20,14 +20,14 @@ from ctxnet.fitting.loss_records import Context, read_views, views_of
 from ctxnet.fitting.losses import LossData
 from ctxnet.fitting.predictors import ColumnRoles
 from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.limits import TELLING_COLUMNS
 from ctxnet.statistics.repeats import canonical_order, with_copies_joined
 from ctxnet.statistics.values import rescaled, without_stray_values
 
 type Names = Hashable | Sequence[Hashable] | None
 
-_FEWEST_GROUPS = 5
-_NEGLIGIBLE = 1e-3
-_TELLING_COLUMNS = 200
+_FEWEST_GROUPS = 5  # one for each fold
+_NEGLIGIBLE = 1e-3  # of the usual weight
 
 
 def sample_weights(sample_weight: ArrayLike | None, samples: SampleOrder) -> np.ndarray:
@@ -186,7 +186,7 @@ def loss_data(
     leaves = sorted(
         (np.reshape(leaf, (samples.n, -1)) for leaf in jax.tree.leaves(x)), key=lambda leaf: -leaf.size
     )
-    values = np.hstack([leaf[:, :_TELLING_COLUMNS] for leaf in leaves], dtype=np.float32)
+    values = np.hstack([leaf[:, :TELLING_COLUMNS] for leaf in leaves], dtype=np.float32)
     frames = list(map(pd.DataFrame, views.values()))
     rows, weights, numbers = _training_rows(samples, frames, values, measured, sample_weight, groups)
     views = {name: view[rows] for name, view in views.items()}

@@ -15,8 +15,7 @@ from ctxnet.estimators.contrasts import ConfoundingWarning, compared_values, dif
 from ctxnet.estimators.embedding import Embedder
 from ctxnet.fitting.loss_records import Context, named_views, read_views, views_of
 from ctxnet.statistics.archetypes import Archetypes
-
-_ENTRIES_AT_ONCE = 2**20
+from ctxnet.statistics.limits import ENTRIES_AT_ONCE
 
 
 class NetworkSummaries(Embedder):
@@ -69,7 +68,7 @@ class NetworkSummaries(Embedder):
         """
         weights, positions = self._weights(C), self._positions(genes)
         n_genes = len(self.genes_) if self.directed_ else len(positions)
-        chunks = np.array_split(weights, min(len(weights), 1 + len(weights) * n_genes**2 // _ENTRIES_AT_ONCE))
+        chunks = np.array_split(weights, min(len(weights), 1 + len(weights) * n_genes**2 // ENTRIES_AT_ONCE))
         edges = np.concatenate([self._edges(chunk, positions) for chunk in chunks])
         if (expressed := self._expressed(C)) is not None:
             edges *= expressed[:, positions, None] & expressed[:, None, positions]
@@ -156,7 +155,7 @@ class NetworkSummaries(Embedder):
         kinds = weights if expressed is None else np.c_[weights, expressed]
         _, distinct, positions = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
         strengths = []
-        for rows in np.array_split(distinct, min(len(distinct), 1 + len(distinct) * p**2 // _ENTRIES_AT_ONCE)):
+        for rows in np.array_split(distinct, min(len(distinct), 1 + len(distinct) * p**2 // ENTRIES_AT_ONCE)):
             squares = np.square(self._edges(weights[rows], None))
             if expressed is not None:
                 squares *= expressed[rows, :, None] & expressed[rows, None]

@@ -6,10 +6,9 @@ from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.fitting.data import TrainingData
 from ctxnet.fitting.network_records import FittedNetworks, NetworkFunction
 from ctxnet.statistics.edge_intervals import edge_intervals
+from ctxnet.statistics.limits import ROWS_FOR_AVERAGE
 from ctxnet.statistics.necessity import Screened
 from ctxnet.statistics.novelty import Novelty
-
-_ROWS_FOR_NOISE = 2000
 
 
 def assess(
@@ -23,7 +22,7 @@ def assess(
         networks = function(frame)
         z = (residuals[rows] * function.scales / networks.spreads).astype(np.float32)
         if not function.network_class.pairwise:
-            some = spaced_rows(len(z), _ROWS_FOR_NOISE)
+            some = spaced_rows(len(z), ROWS_FOR_AVERAGE)
             noise = float(sampling.take(some).means(networks[some].joint_errors(z[some]) ** 2).mean())
         if function.scale_features is not None or function.subspace is not None:
             inputs = function.interval_inputs(frame, networks)

@@ -1,4 +1,7 @@
-"""The numbers behind the default fits, with the reason for each. docs/networks-model.md describes the stages."""
+"""The numbers behind the default fits, with the reason for each. docs/networks-model.md describes the stages.
+
+Those of one stage alone stand at the top of its file in `statistics`.
+"""
 
 from dataclasses import dataclass
 
@@ -12,9 +15,8 @@ class Constants:
     rank: int = 96
     samples_per_component: int = 10  # fewer cannot estimate a component's variance
 
-    context_share: float = (
-        0.25  # of the cells, taken to share a network; it sets the ridge of the Markov count loss
-    )
+    # Of the cells, taken to share a network. It sets the ridge of the Markov count loss.
+    context_share: float = 0.25
 
     # Screening. Smooth dependence is the likeliest, so only the first few curves of a column are offered.
     loss_curves: int = 6
@@ -33,9 +35,7 @@ class Constants:
     network_ridges: tuple[float, ...] = (0.45, 0.75, 1.1)
     loss_ridges: tuple[float, ...] = (0.02, 0.15, 0.5, 1e3)  # the last leaves one model for everyone
     archetypes_to_encoder: float = 1.5  # only the product of the two ridges shrinks; this balances their steps
-    deep_encoder_ridge: float = (
-        1 / 30
-    )  # it has far more weights than a linear one, and would die under their ridge
+    deep_encoder_ridge: float = 1 / 30  # it has far more weights than a linear one, and would die otherwise
     published_archetypes: int = 40  # Ellington et al. 2025
     convex_archetypes: int = 10
     most_network_archetypes: int = 32

@@ -20,10 +20,10 @@ from ctxnet.core.model import Parameters, sample_loss
 from ctxnet.fitting.data import encoder_inputs
 from ctxnet.fitting.members import Ensemble
 from ctxnet.statistics.archetypes import DenseArchetypes, embedding_axes
+from ctxnet.statistics.limits import ROWS_AT_ONCE
 from ctxnet.statistics.screening import Features
 
 type Context = TableLike | Mapping[str, TableLike]
-_ROWS_AT_ONCE = 256
 
 
 def views_of(C: Context) -> dict[str, TableLike]:
@@ -81,7 +81,7 @@ def _losses(
     def of_row(row: tuple[jax.Array, chex.ArrayTree]) -> jax.Array:
         return sample_loss(loss, core.mix(row[0], archetypes), shared, row[1])
 
-    return jax.lax.map(of_row, (weights, x), batch_size=_ROWS_AT_ONCE)
+    return jax.lax.map(of_row, (weights, x), batch_size=ROWS_AT_ONCE)
 
 
 @saved_as("fitted_loss")

@@ -20,9 +20,8 @@ from ctxnet.fitting.data import at_width, encoder_inputs
 from ctxnet.fitting.ensemble import Problem, Recipe, fit_ensemble
 from ctxnet.fitting.loss_records import ContextViews, FittedLoss
 from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.limits import ROWS_AT_ONCE
 from ctxnet.statistics.screening import Features
-
-_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def fit_loss(
     """Stages 3 to 5 of docs/networks-model.md, with each sample's gradient as its influence."""
     shapes = loss.shapes(jax.tree.map(lambda rows: rows[0], data.x))
     n_parameters = sum(map(math.prod, shapes.values()))
-    n_copies = 6 * max(recipe.batch_size, _ROWS_AT_ONCE) + 200 * recipe.n_bootstraps
+    n_copies = 6 * max(recipe.batch_size, ROWS_AT_ONCE) + 200 * recipe.n_bootstraps
     execution.check_memory(4 * n_parameters * n_copies, "This model", "Use fewer columns.")
 
     def pose(context: chex.ArrayTree, candidates: list[Candidate]) -> Problem:
@@ -108,7 +107,7 @@ def _gradients(loss: core.SampleModel, mixed: Parameters, shared: Parameters, x:
         flat, _ = ravel_pytree(jax.grad(lambda mixed: sample_loss(loss, mixed, shared, row))(mixed))
         return flat[:: math.ceil(len(flat) / CONSTANTS.most_screened_parameters)]
 
-    return jax.lax.map(gradient, x, batch_size=_ROWS_AT_ONCE)
+    return jax.lax.map(gradient, x, batch_size=ROWS_AT_ONCE)
 
 
 def _screen(cohort: Cohort, gradients: np.ndarray) -> Features:

@@ -19,14 +19,13 @@ from ctxnet.fitting.members import Ensemble
 from ctxnet.fitting.newcomers import Newcomers
 from ctxnet.statistics.archetypes import Archetypes, DenseArchetypes, LowRankArchetypes
 from ctxnet.statistics.intervals import Intervals
+from ctxnet.statistics.limits import LARGEST_LOG
 from ctxnet.statistics.moments import ContextRegression
 from ctxnet.statistics.novelty import Novelty
 from ctxnet.statistics.sample_networks import SampleNetworks
 from ctxnet.statistics.screening import Features
 from ctxnet.statistics.subspace import MovingEdges, Subspace
 from ctxnet.statistics.values import is_expressed
-
-_LARGEST_LOG = 30
 
 
 @saved_as("network_function")
@@ -100,9 +99,9 @@ class NetworkFunction(Record):
         if self.scale_features is not None:
             log_scales = self.ensemble.side("log_scales", side_inputs(self.scale_features, context))
             log_deviations = log_deviations - log_scales
-        deviations = np.exp(log_deviations.clip(-_LARGEST_LOG, _LARGEST_LOG))
+        deviations = np.exp(log_deviations.clip(-LARGEST_LOG, LARGEST_LOG))
         if self.of_counts:
-            means = np.exp(means.clip(-_LARGEST_LOG, _LARGEST_LOG))
+            means = np.exp(means.clip(-LARGEST_LOG, LARGEST_LOG))
         expressed = None if self.detection is None else is_expressed(self.detection, context)
         if self.newcomers is not None:
             is_new = self.newcomers.flags(self.design, C)

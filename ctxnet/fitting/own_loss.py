@@ -18,13 +18,12 @@ from ctxnet.fitting.loss_records import ComposedRecord, Context, FittedLoss
 from ctxnet.fitting.losses import LossData
 from ctxnet.fitting.members import Ensemble
 from ctxnet.statistics.intervals import Intervals, main_axes
+from ctxnet.statistics.limits import ROWS_AT_ONCE, ROWS_FOR_AVERAGE
 
 # The Hessian has the square of this many entries, and its inverse costs the cube.
 MOST_PARAMETERS_WITH_INTERVALS = 3000
-_HESSIAN_ROWS = 2000
-_ROWS_AT_ONCE = 256
-_DIRECTIONS_AT_ONCE = 8
-_FLAT_CURVATURE = 1e-5
+_DIRECTIONS_AT_ONCE = 8  # of the Hessian, which bounds memory
+_FLAT_CURVATURE = 1e-5  # of the largest; less is float32's rounding
 
 
 @saved_as("fitted_model")
@@ -71,12 +70,12 @@ def _derivatives(
         return sample_loss(loss, mixed, side, row[1])
 
     def mean_loss(shift: jax.Array) -> jax.Array:
-        some = slice(None, None, 1 + (len(weights) - 1) // _HESSIAN_ROWS)
+        some = slice(None, None, 1 + (len(weights) - 1) // ROWS_FOR_AVERAGE)
         losses = jax.vmap(shifted_loss, (None, 0))(shift, jax.tree.map(lambda rows: rows[some], (weights, x)))
         return jnp.average(losses, weights=sample_weights[some])
 
     zero = jnp.zeros_like(flat)
-    gradients = jax.lax.map(partial(jax.grad(shifted_loss), zero), (weights, x), batch_size=_ROWS_AT_ONCE)
+    gradients = jax.lax.map(partial(jax.grad(shifted_loss), zero), (weights, x), batch_size=ROWS_AT_ONCE)
     _, hessian_times = jax.vjp(jax.grad(mean_loss), zero)
     (hessian,) = jax.lax.map(hessian_times, jnp.eye(len(flat), dtype=flat.dtype), batch_size=_DIRECTIONS_AT_ONCE)
     return gradients, hessian

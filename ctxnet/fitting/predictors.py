@@ -18,10 +18,10 @@ from ctxnet.cohort.tables.columns import Columns
 from ctxnet.fitting.loss_records import ComposedRecord, Context
 from ctxnet.fitting.losses import LossData
 
-_IMPOSSIBLE = -1e4
-_SMALLEST_PROBABILITY = 1e-4
-_MOST_CLASSES = 200
-_OFFSET_FOLDS = 5
+_IMPOSSIBLE = -1e4  # a logit that gives a probability of zero, and no NaN
+_SMALLEST_PROBABILITY = 1e-4  # of an offset's class, so that the context can overrule it
+_MOST_CLASSES = 200  # more are surely measurements
+_OFFSET_FOLDS = 5  # each copy then sees 80% of the rows
 Tables = dict[str, Any]
 
 

@@ -17,7 +17,7 @@ from ctxnet.core.model import Parameters, sample_loss
 from ctxnet.fitting.members import Member
 
 _MOST_ROWS = 5000  # of a fold, which tell candidates apart wherever that matters
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 16  # each has a whole network for every average
 
 
 class Trial(NamedTuple):

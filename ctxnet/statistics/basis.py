@@ -7,14 +7,14 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from ctxnet.cohort.storage.records import Record, saved_as
+from ctxnet.statistics.limits import PLENTY_OF_ROWS
 
-MOST_CURVES = 14
+MOST_CURVES = 14  # enough for a mean with several waves
 ALONE = -1
-_DEGREE = 3
+_DEGREE = 3  # cubic splines
 _N_SPLINES = MOST_CURVES + 2  # the splines also span a constant and a line
 _MARGIN = 0.25  # the share of its training range by which a column is extrapolated
 _FEW_VALUES = 8  # a column with no more distinct values is discrete
-_MOST_ROWS = 20_000
 _NEGLIGIBLE_VARIANCE = 1e-8  # of a spline that the training values cannot tell from zero
 
 
@@ -66,7 +66,7 @@ class Basis(Record):
         """Place knots on a standardised (n, m) context."""
         low, high = context.min(0), context.max(0)
         pivots, knots, curves = [], [], []
-        step = math.ceil(len(context) / _MOST_ROWS)
+        step = math.ceil(len(context) / PLENTY_OF_ROWS)
         for column in np.ascontiguousarray(context[::step].T, float):
             values, counts = np.unique(column, return_counts=True)
             pivots.append(values[counts.argmax()] if len(values) <= _FEW_VALUES else 0)

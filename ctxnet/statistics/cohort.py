@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.statistics.basis import Basis
+from ctxnet.statistics.limits import PLENTY_OF_ROWS
 from ctxnet.statistics.sampling import Sampling
 from ctxnet.statistics.screening import Features, screen
-
-_MOST_JUDGED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Cohort:
     @cached_property
     def judged(self) -> np.ndarray:
         """The rows for screening and intervals: all, or so many of a large cohort as are plenty."""
-        return spaced_rows(len(self.context), _MOST_JUDGED_ROWS)
+        return spaced_rows(len(self.context), PLENTY_OF_ROWS)
 
     @cached_property
     def judged_sampling(self) -> Sampling:

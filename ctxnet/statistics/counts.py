@@ -19,7 +19,7 @@ from ctxnet.statistics.sample_networks import SampleNetworks, positive_definite
 _USUAL_DISPERSION = 0.3
 _DISPERSION_SPREAD = 0.5
 _LARGEST_SQUARE = 100.0  # of a standard score; more is a cell of another kind
-_CELLS_AT_ONCE = 64
+_CELLS_AT_ONCE = 64  # each has several (p, p) matrices
 
 
 class CountMoments(NamedTuple):

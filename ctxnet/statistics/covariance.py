@@ -8,13 +8,12 @@ import numpy as np
 from scipy import linalg, optimize
 
 from ctxnet.cohort.statistics.splits import group_folds, spaced_rows
+from ctxnet.statistics.limits import PLENTY_OF_ROWS, SMALLEST_EIGENVALUE
 from ctxnet.statistics.sampling import Sampling
 
-_FOLDS = 5
-_MOST_POOLED_ROWS = 20_000  # a pooled edge then has a standard error below 0.01
-_MANY_GENES = 1000
+_FOLDS = 5  # each fit then sees 80% of the rows
+_MANY_GENES = 1000  # beyond which a decomposition takes seconds
 _PRIOR_SAMPLES_PER_GENE = 2  # the weight of the identity in a quick ridge estimate
-_SMALLEST_EIGENVALUE = 1e-4
 
 
 class Spectrum(NamedTuple):
@@ -46,7 +45,7 @@ def shrunk_covariance(centred: np.ndarray, groups: np.ndarray) -> Spectrum:
     squares = sum(np.square(rows @ _directions(scatter - rows.T @ rows)).sum(0) for rows in held_out)
     variances = optimize.isotonic_regression(squares / sum(map(len, held_out))).x
     variances *= np.trace(scatter) / len(centred) / variances.sum()
-    variances = np.maximum(variances, _SMALLEST_EIGENVALUE * variances.mean())
+    variances = np.maximum(variances, SMALLEST_EIGENVALUE * variances.mean())
     return Spectrum(variances.astype(centred.dtype), _directions(scatter))
 
 
@@ -83,7 +82,7 @@ def standard_form(matrix: np.ndarray, is_covariance: bool) -> tuple[np.ndarray, 
 
 def pooled_network(x: np.ndarray, sampling: Sampling, pairwise: bool) -> tuple[np.ndarray, np.ndarray]:
     """One shrunk (p, p) network for centred rows, and the (p,) deviations that standardise them for it."""
-    rows = spaced_rows(len(x), _MOST_POOLED_ROWS)
+    rows = spaced_rows(len(x), PLENTY_OF_ROWS)
     sampling = sampling.take(rows)
     weighted = sampling.weighted(x[rows])
     scales = np.sqrt(np.mean(weighted**2, axis=0)) + 1e-12

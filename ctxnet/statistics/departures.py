@@ -6,13 +6,13 @@ import numpy as np
 from scipy import special
 
 from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.limits import TINY
 from ctxnet.statistics.moments import remove_deviations, remove_means
 from ctxnet.statistics.sample_networks import SampleNetworks
 
 _EXTREME = 3.0  # standard deviations, beyond which a value says more of its gene than of any edge
 _SUSPECTS = 20  # genes with the largest errors; a broken edge gives one to both of its ends
 _ONE_DEVIATION = float(special.ndtr(1))
-_TINY = 1e-12
 
 
 class Departures(NamedTuple):
@@ -30,7 +30,7 @@ class Departures(NamedTuple):
 def _deviations(values: np.ndarray, axis: int) -> np.ndarray:
     """Robust ones about zero, of values with gaps."""
     sizes = np.ma.median(np.ma.masked_invalid(np.abs(values)), axis=axis, keepdims=True)
-    return sizes.filled(1) / special.ndtri(0.75) + _TINY
+    return sizes.filled(1) / special.ndtri(0.75) + TINY
 
 
 def _standard_errors(networks: SampleNetworks, z: np.ndarray) -> np.ndarray:
@@ -60,15 +60,15 @@ def departures(networks: SampleNetworks, x: np.ndarray, cohort: Cohort) -> Depar
     z -= is_extreme * networks.errors_in_runs(z)
     counted &= ~is_extreme
     errors = counted * _standard_errors(networks, z)
-    sizes = np.sqrt(np.sum((z / deviations) ** 2, axis=1, where=counted) + _TINY)
-    ratios = np.log(np.linalg.norm(errors, axis=1) / sizes + _TINY)[:, None].astype(np.float32)
+    sizes = np.sqrt(np.sum((z / deviations) ** 2, axis=1, where=counted) + TINY)
+    ratios = np.log(np.linalg.norm(errors, axis=1) / sizes + TINY)[:, None].astype(np.float32)
 
     # What is ordinary differs between contexts, since their networks differ in strength.
     residuals = remove_means(cohort, ratios, True, np.random.default_rng(0)).values
     scores = remove_deviations(cohort, residuals).values[:, 0]
     median, upper = np.quantile(scores, [0.5, _ONE_DEVIATION])
     scales = sizes / np.sqrt(np.maximum(counted.sum(1), 1))
-    return Departures((scores - median) / (upper - median + _TINY), errors / scales[:, None])
+    return Departures((scores - median) / (upper - median + TINY), errors / scales[:, None])
 
 
 def conflicts(network: SampleNetworks, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from ctxnet.statistics.sample_networks import SampleNetworks
 from ctxnet.statistics.sampling import Sampling
 
 _MOST_ENTRIES = 2**24  # of the corrections, which are saved with the model; but one axis is always kept
-_SMALLEST_P_VALUE = 1e-300
+_SMALLEST_P_VALUE = 1e-300  # that a float64 holds
 
 
 def _above_diagonal(networks: SampleNetworks, weights: np.ndarray) -> np.ndarray:

@@ -9,15 +9,15 @@ import numpy as np
 from scipy import special
 
 from ctxnet.cohort.storage.records import Record, saved_as
+from ctxnet.statistics.limits import ROWS_AT_ONCE
 from ctxnet.statistics.sampling import Sampling
 
-_MOST_AXES = 30
-_ROWS_PER_AXIS = 20
+_MOST_AXES = 30  # each widens every interval
+_ROWS_PER_AXIS = 20  # so that the regression on them is not overfitted
 # An axis needs this share of the largest variance, and more than rounding error.
 _SMALLEST_SHARE = 1e-4
 _SMALLEST_VARIANCE = 1e-10
 _JACKKNIFE_RIDGE = 1e-4  # an axis that one block alone spans is then unknown, and not undefined
-_ROWS_AT_ONCE = 128
 Influences = Callable[[np.ndarray], np.ndarray]  # from some rows to their (rows, d) influences
 
 
@@ -86,7 +86,7 @@ class Intervals(Record):
         sums = [np.zeros(())] * len(blocks)
         squares = np.zeros(())
         for number, block in enumerate(blocks):
-            for rows in np.array_split(block, math.ceil(len(block) / _ROWS_AT_ONCE)):
+            for rows in np.array_split(block, math.ceil(len(block) / ROWS_AT_ONCE)):
                 influences = row_weights[rows] * influences_of(rows)
                 sums[number] = sums[number] + regressors[rows].T @ influences
                 squares = squares + np.einsum("nd,nd->d", influences, influences)

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.limits import LARGEST_LOG
 from ctxnet.statistics.moments import ContextRegression
 from ctxnet.statistics.screening import Features
 
 MOST_FEATURES = 100  # each gene has a Hessian of its own
-_MOST_STEPS = 25
-_TOLERANCE = 0.01
-_LARGEST_STEP = 2.0
-_LARGEST_LOG = 40
-_ENTRIES_AT_ONCE = 2**23
+_MOST_STEPS = 25  # a gene that is off would fall for ever
+_TOLERANCE = 0.01  # in any row's logarithm: 1%
+_LARGEST_STEP = 2.0  # likewise, within which scoring does not overshoot
+_ENTRIES_AT_ONCE = 2**23  # of the Hessians' terms, which bounds memory
 Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
@@ -38,7 +38,7 @@ def fit_log_linear(
     coefficients = prior_means.astype(np.float32)
     chunks = np.array_split(np.arange(n), 1 + n * k * k // _ENTRIES_AT_ONCE)
     for _ in range(_MOST_STEPS):
-        slopes, information = derivatives(np.exp((design @ coefficients).clip(-_LARGEST_LOG, _LARGEST_LOG)))
+        slopes, information = derivatives(np.exp((design @ coefficients).clip(-LARGEST_LOG, LARGEST_LOG)))
         gradients = weighted.T @ slopes - precisions[:, None] * (coefficients - prior_means)
         hessians = np.tile(np.diag(precisions).ravel(), (len(usual), 1))
         for rows in chunks:

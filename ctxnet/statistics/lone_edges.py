@@ -11,8 +11,8 @@ from ctxnet.statistics.scan import Edges, scan
 from ctxnet.statistics.screening import Features
 
 _OPERATIONS = 2e11  # for scanning columns of the context; some seconds' worth
-_FEWEST_SCANS = 4
-_MOST_SCANS = 64
+_FEWEST_SCANS = 4  # the likeliest columns are scanned at any size
+_MOST_SCANS = 64  # more would dilute the rate that they share
 _MOST_EDGES = 200  # of each scan
 _CURVES = 4  # smooth dependence is the likeliest, so only the first few curves of a column are offered
 _ROUNDS = 2  # lines, then curves and products

@@ -13,12 +13,12 @@ from ctxnet.statistics.regression import fit_ridge
 from ctxnet.statistics.sampling import Sampling
 from ctxnet.statistics.screening import Features
 
-_FILLING_ROUNDS = 8
-_DEVIATION_ITERATIONS = 4
+_FILLING_ROUNDS = 8  # of stochastic EM, each of which shrinks the error by the share of gaps
+_DEVIATION_ITERATIONS = 4  # of scoring, which converges quickly under a log link
 _LARGEST_RELATIVE_SIZE = 8.0  # an outlying residual is clipped to so many times its gene's mean size
-_ROUNDS_PER_MEAN_FIT = 3
-MEAN_SCREENING_ROUNDS = 4
-_DEVIATION_SCREENING_ROUNDS = 3
+_ROUNDS_PER_MEAN_FIT = 3  # the means settle much sooner than the covariance does, and cost more
+MEAN_SCREENING_ROUNDS = 4  # lines, then curves and products of what each round has found
+_DEVIATION_SCREENING_ROUNDS = 3  # variances are known less well than means
 
 
 @saved_as("context_regression")
@@ -68,7 +68,6 @@ def remove_means(cohort: Cohort, x: np.ndarray, contextual: bool, rng: np.random
         return _remove_complete_means(cohort, x, contextual)
     filled = np.where(missing, np.nanmean(x, axis=0), x)
     for round_number in range(_FILLING_ROUNDS):
-        # The means settle much sooner than the covariance does, and cost more.
         if round_number % _ROUNDS_PER_MEAN_FIT == 0:
             residuals = _remove_complete_means(cohort, filled, contextual).values
             means = filled - residuals

@@ -6,8 +6,8 @@ import numpy as np
 
 from ctxnet.cohort.storage.records import Record, saved_as
 
-_QUANTILE = 0.995
-_RANGE_MARGIN = 0.25
+_QUANTILE = 0.995  # so that one training row in 200 would be flagged
+_RANGE_MARGIN = 0.25  # as far as the basis extrapolates
 _RIDGE = 0.01  # keeps distances finite where columns are collinear, as indicators are
 _TINY = 1e-9
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ctxnet.statistics.sampling import Sampling
 
-_RELEVANCE_ITERATIONS = 10
+_RELEVANCE_ITERATIONS = 10  # by then useless features have fallen below the limit
 # A feature whose prior allows less than this share of its sampling variance changes nothing.
 _NEGLIGIBLE = 0.02
 # Priors start at so many sampling variances, which hardly shrinks.

@@ -5,8 +5,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from ctxnet.statistics.limits import TELLING_COLUMNS
+
 _CHANCE = 0.01  # that a row has its like in the cohort, below which that is taken for a copy
-_COLUMNS_JUDGED = 200
 
 
 def _hashes(values: np.ndarray) -> np.ndarray:
@@ -44,7 +45,7 @@ def with_copies_joined(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     repeated = np.flatnonzero(counts > 1)
     if not len(repeated):
         return groups
-    is_copied = _surprise(values[firsts, :_COLUMNS_JUDGED], repeated) > np.log(len(firsts) / _CHANCE)
+    is_copied = _surprise(values[firsts, :TELLING_COLUMNS], repeated) > np.log(len(firsts) / _CHANCE)
     copies = np.isin(kinds, repeated[is_copied])
     pairs = groups[copies], groups[firsts[kinds[copies]]]
     links = sparse.coo_array((np.ones(copies.sum()), pairs), shape=(groups.max() + 1,) * 2)

@@ -25,10 +25,10 @@ type Pairs = tuple[np.ndarray, ...]
 PRODUCTS = -1
 # The weight of a column's line and of its first curves. Smooth dependence is the likeliest.
 _CURVE_WEIGHTS = np.array([1.0, 0.7, 0.4, 0.25, 0.15])
-_MULTIPLIED_COLUMNS = 12
-_DRAWING_ROUNDS = 6
+_MULTIPLIED_COLUMNS = 12  # whose pairs are tested too; more would dilute the rest
+_DRAWING_ROUNDS = 6  # of stochastic EM, for silent values
 _LEAST_VARIANCE = 0.7  # of the influences under any function, over that of all rows
-_FEWEST_DIFFERENT_ROWS = 6
+_FEWEST_DIFFERENT_ROWS = 6  # three in each half
 # Below these shares, a function that is adjusted for, or one that is tested, repeats the others.
 _FIXED_TOLERANCE = 1e-5
 _TESTED_TOLERANCE = 1e-3

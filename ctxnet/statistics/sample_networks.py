@@ -9,9 +9,8 @@ from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.core import NetworkClass
 from ctxnet.statistics.archetypes import Archetypes
 from ctxnet.statistics.covariance import standard_form
+from ctxnet.statistics.limits import ENTRIES_AT_ONCE, SMALLEST_EIGENVALUE
 
-_ENTRIES_AT_ONCE = 2**20
-_SMALLEST_EIGENVALUE = 1e-4
 _VECTORS_PER_SAMPLE = 4  # about how many (p,) arrays `joint_errors` holds for each sample
 
 
@@ -23,14 +22,14 @@ def signed_root(networks: np.ndarray) -> np.ndarray:
 def positive_definite(matrices: np.ndarray) -> np.ndarray:
     """Symmetric (n, p, p) matrices, with any eigenvalue that is not safely positive made so."""
     try:
-        np.linalg.cholesky(matrices - _SMALLEST_EIGENVALUE * np.eye(matrices.shape[-1]))
+        np.linalg.cholesky(matrices - SMALLEST_EIGENVALUE * np.eye(matrices.shape[-1]))
         return matrices
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(matrices)
     largest = np.abs(values).max(-1, keepdims=True)
-    floors = _SMALLEST_EIGENVALUE * np.maximum(1, largest / matrices.shape[-1])
+    floors = SMALLEST_EIGENVALUE * np.maximum(1, largest / matrices.shape[-1])
     repaired = (vectors * np.maximum(np.abs(values), floors)[:, None]) @ vectors.swapaxes(1, 2)
-    is_positive = values[:, :1, None] >= _SMALLEST_EIGENVALUE
+    is_positive = values[:, :1, None] >= SMALLEST_EIGENVALUE
     return np.where(is_positive, matrices, (repaired + repaired.swapaxes(1, 2)) / 2)
 
 
@@ -88,7 +87,7 @@ class SampleNetworks:
     def chunks(self, entries_per_sample: int | None = None) -> Iterator[slice]:
         """Runs of samples whose networks fit in a processor's cache."""
         n, p = self.means.shape
-        size = max(1, _ENTRIES_AT_ONCE // (entries_per_sample or p * p))
+        size = max(1, ENTRIES_AT_ONCE // (entries_per_sample or p * p))
         return (slice(start, start + size) for start in range(0, n, size))
 
     def _offsets(self) -> np.ndarray | float:

@@ -7,11 +7,11 @@ from scipy import special, stats
 
 from ctxnet.statistics.sampling import Sampling
 
-_TILE = 512
+_TILE = 512  # genes at a time, which bounds memory
 _RATE = 0.1  # of false discoveries. A false edge costs about what a missed one does.
-_EDGES_PER_GENE = 10
-_EDGES_FOR_NULL = 20_000
-_FEWEST_FOR_NULL = 100
+_EDGES_PER_GENE = 10  # at most, on average: a denser network is left to the components
+_EDGES_FOR_NULL = 20_000  # which fix the median to 2%
+_FEWEST_FOR_NULL = 100  # among fewer edges, true ones could move the median
 
 
 class Edges(NamedTuple):

@@ -10,20 +10,20 @@ from scipy import special, stats
 
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.statistics.basis import ALONE, Basis, product_terms
+from ctxnet.statistics.limits import TINY
 from ctxnet.statistics.regression import fit_ridge, relevances
 from ctxnet.statistics.sampling import Sampling
 
-_MOST_TARGETS = 5000
-_MOST_PER_ROUND = 300
-_INTERACTING_COLUMNS = 50
-_TERMS_AT_ONCE = 2000
-_FEWEST_ROWS_PER_TERM = 3
-_ROWS_PER_NEW_TERM = 4
-_ROWS_FOR_DIMENSION = 500
+_MOST_TARGETS = 5000  # evenly spaced ones stand for the rest
+_MOST_PER_ROUND = 300  # relevance costs the cube of the terms
+_INTERACTING_COLUMNS = 50  # which make 1,225 products
+_TERMS_AT_ONCE = 2000  # which bounds memory
+_FEWEST_ROWS_PER_TERM = 3  # fewer give its score no variance
+_ROWS_PER_NEW_TERM = 4  # so that a small cohort is not fitted exactly
+_ROWS_FOR_DIMENSION = 500  # whose pairs are plenty for a ratio of traces
 # False-discovery rates. A term let in by mistake costs little, since its relevance then shrinks or drops it.
 _RATE = 0.05
 _LIKELY_RATE = 0.5
-_TINY = 1e-20  # keeps a sum of squares from being zero
 
 
 @saved_as("features")
@@ -77,7 +77,7 @@ def effective_dimension(targets: np.ndarray) -> float:
     squared_norms = np.diag(products).copy()
     np.fill_diagonal(products, 0)
     squared_trace = squared_norms.sum() ** 2 - squared_norms @ squared_norms
-    trace_of_square = max((products**2).sum(), _TINY)
+    trace_of_square = max((products**2).sum(), TINY)
     return float(np.clip(squared_trace / trace_of_square, 1, targets.shape[1]))
 
 
@@ -101,7 +101,7 @@ def score_p_values(runs: Iterable[np.ndarray], errors: np.ndarray, sampling: Sam
             own = (values[rows].T * weights[rows]) @ errors[rows]
             scores += own
             # Centring has taken a block's share of the mean out of its errors.
-            variances += np.einsum("fd,fd->f", own, own) / (1 - weights[rows].sum() / len(weights) + _TINY)
+            variances += np.einsum("fd,fd->f", own, own) / (1 - weights[rows].sum() / len(weights) + TINY)
         return scores, variances
 
     p_values = [np.empty(0)]
@@ -109,7 +109,7 @@ def score_p_values(runs: Iterable[np.ndarray], errors: np.ndarray, sampling: Sam
         testable = np.count_nonzero(values, axis=0) >= _FEWEST_ROWS_PER_TERM
         values -= sampling.means(values)
         scores, expected = scores_and_variances(values)
-        ratios = np.einsum("fd,fd->f", scores, scores) / np.maximum(expected, _TINY)
+        ratios = np.einsum("fd,fd->f", scores, scores) / np.maximum(expected, TINY)
         p_values.append(special.chdtrc(dimension, dimension * ratios * testable))
     return np.concatenate(p_values)
 

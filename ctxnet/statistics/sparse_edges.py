@@ -17,7 +17,7 @@ _ROUNDS = 2  # the second finds the edges that the first round's hid
 _ROWS_PER_COEFFICIENT = 8  # in any gene's regression
 _FOUND_SPREAD = 0.5  # prior standard deviations: of an edge that was found, and about a prior network's
 _PRIOR_SPREAD = 0.1
-_PRIOR_EDGES_PER_GENE = 10
+_PRIOR_EDGES_PER_GENE = 10  # the strongest, as many as a scan keeps
 _LEAST_FREE = 0.05  # of a row, from its own fit
 _LARGEST_MOVE = 0.9  # of all of a gene's partial correlations together, in any context
 

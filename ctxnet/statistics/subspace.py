@@ -22,7 +22,7 @@ from ctxnet.statistics.sparse_edges import Support, find_support, without_progra
 _MOST_FUNCTIONS = 16  # of the context, for single edges; each costs a product of the data with itself
 _SMALLEST_SHARE = 1e-3  # of the largest variance, for a function not to repeat the others
 _SHRINKING = 0.9  # of the sparse edges, until they are a precision
-_SMALLEST_EIGENVALUE = 0.02
+_SMALLEST_EIGENVALUE = 0.02  # of that precision, which allows an edge of 0.98
 _ROOT_TERMS = 6  # of the series for a square root; enough for an edge of 0.9
 
 

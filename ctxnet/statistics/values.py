@@ -11,7 +11,7 @@ from ctxnet.statistics.moments import ContextRegression
 from ctxnet.statistics.screening import Features
 
 _FAR = 10  # times the others' range: beyond most long tails, but not the codes that stand for a gap
-_FEWEST_TIES = 10
+_FEWEST_TIES = 10  # at the lowest value, which rounding alone seldom gives
 _SILENT_SHARE = 0.02  # of a context's samples above the floor: too few to show any edge
 _DITHER = 0.25  # of a gene's standard deviation, which costs an edge at most 6% of its size
 

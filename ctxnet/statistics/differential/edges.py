@@ -9,10 +9,10 @@ from ctxnet.statistics.differential.contrasts import Contrast, fitted
 from ctxnet.statistics.differential.genes import Genes
 from ctxnet.statistics.differential.saddlepoint import two_sided
 from ctxnet.statistics.differential.screen import LARGEST_CORRELATION, fisher_reach, fisher_variance, fisher_z
+from ctxnet.statistics.limits import TINY
 from ctxnet.statistics.scan import Edges
 
 _ENTRIES_AT_ONCE = 2**17  # so that the many passes over them stay in a processor's cache
-_TINY = 1e-20
 
 
 class Comparison(NamedTuple):
@@ -60,8 +60,8 @@ def _p_values(pairs: _Pairs, correlations: np.ndarray, contrast: Contrast) -> np
     variances, residuals = contrast.variances, contrast.residuals
     influences -= pairs.presence * fitted(influences * variances, pairs.presence * variances, contrast.basis)
     # If more is known of the rows on the smaller side, those also vary more than redrawn ones would.
-    evenness = (pairs.presence @ variances * (residuals @ residuals) / variances.sum() + _TINY) / (
-        pairs.presence @ residuals**2 + _TINY
+    evenness = (pairs.presence @ variances * (residuals @ residuals) / variances.sum() + TINY) / (
+        pairs.presence @ residuals**2 + TINY
     )
     shrinkage = np.sqrt(contrast.freedom * np.minimum(evenness, 1))
     terms, totals = contrast.by_group(influences * residuals), contrast.by_group(residuals)
@@ -86,13 +86,13 @@ def _pearson(first: Genes, second: Genes, pairs: _Pairs, sides: np.ndarray) -> n
     else:
         variances = ((first.squares * second.presence) @ sides.T) * ((first.presence * second.squares) @ sides.T)
         covariances = pairs.products @ sides.T
-    return np.where(variances > _TINY, covariances / np.sqrt(np.maximum(variances, _TINY)), np.nan)
+    return np.where(variances > TINY, covariances / np.sqrt(np.maximum(variances, TINY)), np.nan)
 
 
 def _compare(genes: Genes, edges: Edges, contrast: Contrast, reach: float | None) -> Comparison:
     first, second = genes.take(edges.sources), genes.take(edges.targets)
     pairs = _Pairs.of(first, second)
-    sizes = pairs.squares @ contrast.sides.T + _TINY
+    sizes = pairs.squares @ contrast.sides.T + TINY
     correlations = (pairs.products @ contrast.sides.T / sizes).clip(-LARGEST_CORRELATION, LARGEST_CORRELATION)
     transformed = fisher_z(_pearson(first, second, pairs, contrast.sides))
     if genes.partial is not None:

@@ -8,6 +8,7 @@ from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.counts import fit_count_moments
 from ctxnet.statistics.covariance import fill_gaps, shrunk_covariance, standard_form
 from ctxnet.statistics.differential.contrasts import Contrast, fitted, orthonormal
+from ctxnet.statistics.limits import TINY
 from ctxnet.statistics.values import at_floor, fit_detection, is_expressed
 
 _LIMIT = 3.0  # standard deviations at which values are held, which costs a Gaussian correlation 0.2% of its size
@@ -42,7 +43,7 @@ class Genes(NamedTuple):
 def _standardized(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Of centred (m, n) values that are zero where they are not known."""
     variances = np.vecdot(values, values) / np.maximum(known.sum(1), 1)
-    return values / np.sqrt(np.maximum(variances, np.finfo(np.float32).tiny))[:, None]
+    return values / np.sqrt(np.maximum(variances, TINY))[:, None]
 
 
 def _held(values: np.ndarray, known: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -61,7 +62,7 @@ def _shown_effects(values: np.ndarray, known: np.ndarray, basis: np.ndarray, wid
     degrees = wider.shape[1] - basis.shape[1]
     noise = np.square(values - narrow).sum(1) / np.maximum(known.sum(1) - basis.shape[1], 1)
     usual = noise * (degrees + np.sqrt(2 * degrees))  # one standard deviation above the mean of chi-squared
-    return effects * (1 - usual / np.maximum(np.vecdot(effects, effects), usual + 1e-30))[:, None]
+    return effects * (1 - usual / np.maximum(np.vecdot(effects, effects), usual + TINY))[:, None]
 
 
 def _over_scales(values: np.ndarray, relative_sizes: np.ndarray) -> np.ndarray:
@@ -70,7 +71,7 @@ def _over_scales(values: np.ndarray, relative_sizes: np.ndarray) -> np.ndarray:
 
 def _relative_sizes(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     sizes = np.abs(values)
-    return sizes * (known.sum(1) / np.maximum(sizes.sum(1), 1e-30))[:, None]
+    return sizes * (known.sum(1) / np.maximum(sizes.sum(1), TINY))[:, None]
 
 
 def _scores(x: np.ndarray, known: np.ndarray, bases: list[np.ndarray]) -> np.ndarray:
@@ -99,7 +100,7 @@ def _without_outlying_rows(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """(p, n) values in which a sample that is extreme in all genes counts for less."""
     sizes = np.sqrt(np.square(values).sum(0) / np.maximum(known.sum(0), 1))
     median, upper = np.quantile(sizes, [0.5, 0.84])
-    return values / np.maximum(sizes / (median + _SPREADS * (upper - median) + 1e-30), 1)
+    return values / np.maximum(sizes / (median + _SPREADS * (upper - median) + TINY), 1)
 
 
 def _errors(values: np.ndarray, known: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

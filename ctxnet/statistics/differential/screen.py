@@ -9,11 +9,11 @@ from scipy import special
 from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.statistics.differential.contrasts import Contrast
 from ctxnet.statistics.differential.genes import Genes
+from ctxnet.statistics.limits import TINY
 from ctxnet.statistics.scan import Edges
 
 LARGEST_CORRELATION = 0.995
 _TILE = 512
-_TINY = 1e-15
 # Fisher's test is checked in so many draws, at the level that so many of their edges should pass.
 _DRAWS = 200
 _EXPECTED = 100
@@ -23,7 +23,7 @@ _RATE = 0.2  # of false discoveries, lax enough that an exact test finds nothing
 
 def _unit_rows(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     centred = (values - (values @ weights)[:, None]) * np.sqrt(weights)
-    return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + _TINY)
+    return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + TINY)
 
 
 def _side(first: Genes, second: Genes, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
@@ -37,7 +37,7 @@ def _side(first: Genes, second: Genes, weights: np.ndarray) -> tuple[np.ndarray,
         return (left[:, rows] * weights) @ right[:, rows].T
 
     sizes = np.sqrt(products(first.squares, second.presence) * products(first.presence, second.squares))
-    return products(first.values, second.values) / (sizes + _TINY), products(first.presence, second.presence)
+    return products(first.values, second.values) / (sizes + TINY), products(first.presence, second.presence)
 
 
 def fisher_z(correlations: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.statistics.differential.contrasts import Contrast
 from ctxnet.statistics.differential.genes import Genes
 from ctxnet.statistics.differential.screen import squared_statistics, tiles
+from ctxnet.statistics.limits import TINY
 
 _MOST_PARTNERS = 2000  # evenly spaced genes stand for the rest, so that time is linear in the genes
 
@@ -39,8 +40,8 @@ def pooled_test(
     scores, ratios = [], []
     for contrast in contrasts:
         drawn = np.array([sums(contrast), *(sums(contrast.redrawn(rng)) for _ in range(n_draws))], float)
-        ratios.append(drawn[0] / (drawn[1:].mean(0) + 1e-30))
-        logs = np.log(drawn + 1e-30)
+        ratios.append(drawn[0] / (drawn[1:].mean(0) + TINY))
+        logs = np.log(drawn + TINY)
         scores.append((logs - logs.mean(0)) / (logs.std(0) + 1e-6))
     largest = np.max(scores, axis=0)
     p_values = stats.rankdata(-largest, "max").reshape(largest.shape)[0] / largest.size
