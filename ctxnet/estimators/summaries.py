@@ -217,7 +217,8 @@ class NetworkSummaries(Embedder):
             `attrs["differing_columns"]` maps the columns in which the groups clearly differ to how far they do,
             in standard deviations.
         """
-        table, differing = self._difference(C_first, C_second, n_edges), {}
+        table = self._difference(C_first, C_second, n_edges)
+        differing: dict[str, float] = {}
         first, second = (read_views(self._designs(), own) for own in (C_first, C_second))
         for name, design in self._designs().items():
             differing |= differing_columns(design, first[name], second[name]).to_dict()

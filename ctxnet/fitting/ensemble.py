@@ -229,8 +229,11 @@ def _choose(
     if len(sound) < 2:  # any divergence is reported when the candidate is trained again
         return np.full(n_members, np.argmin(losses)), losses
     trials = [trial._replace(candidates=[trial.candidates[number] for number in sound]) for trial in trials]
-    chosen = choose_members(lambda shares: sum(trial.losses(shares) for trial in trials), len(sound), n_members)
-    return sound[chosen], losses
+
+    def blended_losses(shares: np.ndarray) -> np.ndarray:
+        return np.sum([trial.losses(shares) for trial in trials], axis=0)
+
+    return sound[choose_members(blended_losses, len(sound), n_members)], losses
 
 
 def _check_converged(state: core.TrainState, empty_loss: float) -> None:

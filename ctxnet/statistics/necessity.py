@@ -26,8 +26,12 @@ class Screened(NamedTuple):
         """
         sampling, lines = cohort.judged_sampling, cohort.basis.main_terms(0)
         kept = np.unique(sources[self.features.columns])
-        terms = np.unique(np.r_[self.features.terms, lines[np.isin(sources[lines[:, 0]], kept)]], axis=0)
-        owners = sources[np.c_[terms[:, 0], np.where(terms[:, 2] == ALONE, terms[:, 0], terms[:, 2])]]
+        is_kept = np.isin(sources[lines[:, 0]], kept)
+        terms = np.vstack([self.features.terms, lines[is_kept]])
+        terms = np.unique(terms, axis=0)
+        first_columns, second_columns = terms[:, 0], terms[:, 2]
+        second_columns = np.where(second_columns == ALONE, first_columns, second_columns)
+        owners = np.column_stack([sources[first_columns], sources[second_columns]])
         values = sampling.standardize(cohort.basis.evaluate(cohort.context[cohort.judged], terms))
         weighted = sampling.weighted(values).astype(float)
         gram = weighted.T @ weighted / len(values) + _RIDGE * np.eye(len(terms))

@@ -61,7 +61,8 @@ def _project_out(values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
 def context_functions(cohort: Cohort, sources: np.ndarray, adjusted: np.ndarray) -> Functions:
     """The functions to test, given each matrix column's source, and the sources to adjust for."""
     terms = cohort.basis.main_terms(MOST_CURVES)
-    fixed = cohort.basis.evaluate(cohort.context, terms[np.isin(sources[terms[:, 0]], adjusted)])
+    is_adjusted = np.isin(sources[terms[:, 0]], adjusted)
+    fixed = cohort.basis.evaluate(cohort.context, terms[is_adjusted])
     fixed = np.c_[np.ones(len(fixed)), fixed]
     # Ranks keep the weight off extreme contexts, where the means are fitted worst.
     context = (stats.rankdata(cohort.context, axis=0) / len(fixed) - 0.5).astype(np.float32)

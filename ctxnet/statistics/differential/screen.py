@@ -47,7 +47,7 @@ def fisher_z(correlations: np.ndarray) -> np.ndarray:
 
 def fisher_variance(n_rows: np.ndarray | float) -> np.ndarray:
     """Of `fisher_z`, in so many independent Gaussian rows; vast in three or fewer."""
-    return 1 / np.maximum(n_rows - 3, 1e-3)
+    return 1 / np.maximum(np.asarray(n_rows) - 3, 1e-3)
 
 
 def squared_statistics(first: Genes, second: Genes, contrast: Contrast) -> np.ndarray:
@@ -70,7 +70,7 @@ def fisher_reach(genes: Genes, contrast: Contrast) -> float | None:
     found, expected = 0, level * n_tests
     for _ in range(_DRAWS):
         statistics = squared_statistics(some, some, contrast.redrawn(rng))
-        found += np.count_nonzero(np.triu(statistics > special.chdtri(1, level), 1))
+        found += int(np.count_nonzero(np.triu(statistics > special.chdtri(1, level), 1)))
         if found > expected + 3 * expected**0.5:
             return None
     return level / 10 if found > expected / 2 else None
@@ -104,7 +104,7 @@ def promising_edges(genes: Genes, contrasts: list[Contrast], fewest: int, most: 
         codes = np.r_[codes, (first_source + sources) * p + first_target + targets]
         if len(best) > 2 * most:
             kept = np.argpartition(-best, most)[:most]
-            best, codes, least = best[kept], codes[kept], best[kept].min()
+            best, codes, least = best[kept], codes[kept], float(best[kept].min())
     order = np.argsort(-best, kind="stable")[:most]
     p_values = len(contrasts) * special.erfc(np.sqrt(best[order].astype(float) / 2))
     passing = np.flatnonzero(p_values <= _RATE * np.arange(1, len(order) + 1) / n_edges)

@@ -26,7 +26,7 @@ def set_sums(genes: Genes, sets: list[np.ndarray], contrast: Contrast) -> np.nda
     if len(genes.values) ** 2 <= sum(len(own) ** 2 for own in sets):  # sets that overlap share their edges
         statistics = squared_statistics(genes, genes, contrast)
         return np.array([statistics[np.ix_(own, own)].mean() for own in sets])
-    return np.array([squared_statistics(*[genes.take(own)] * 2, contrast).mean() for own in sets])
+    return np.array([squared_statistics(own, own, contrast).mean() for own in map(genes.take, sets)])
 
 
 def pooled_test(
