@@ -35,7 +35,8 @@ def unusual_wiring(model: NetworkEstimator, C: TableLike, X: TableLike, *, n_edg
     """Score how far each sample's genes depart from the dependence that its context predicts.
 
     Extreme values alone raise no score. What is ordinary is learned from the given samples, so most must be.
-    Give either rows that the model was fitted to or new ones, since it fits the former better.
+    Give either rows that the model was fitted to or new ones, since it fits the former better. New ones give
+    more power: in a cohort of few samples for its genes, an unusual one pulls the networks toward itself.
 
     Args:
         model: fitted Markov or neighborhood networks, not of counts.
@@ -49,10 +50,11 @@ def unusual_wiring(model: NetworkEstimator, C: TableLike, X: TableLike, *, n_edg
     Examples:
         >>> from ctxnet import PopulationNetworks
         >>> rng = np.random.default_rng(0)
-        >>> C = rng.normal(size=(200, 1))
-        >>> X = np.tile(rng.normal(size=(200, 10)), 2) + rng.normal(0, 0.4, (200, 20))
+        >>> C = rng.normal(size=(600, 1))
+        >>> X = np.tile(rng.normal(size=(600, 10)), 2) + rng.normal(0, 0.4, (600, 20))
         >>> X[7, 10:] *= -1
-        >>> int(unusual_wiring(PopulationNetworks().fit(C, X), C, X).samples["score"].idxmax())
+        >>> model = PopulationNetworks().fit(C[200:], X[200:])
+        >>> int(unusual_wiring(model, C[:200], X[:200]).samples["score"].idxmax())
         7
     """
     check_count("n_edges", n_edges)

@@ -56,7 +56,8 @@ class FittedResidualModel(ComposedRecord):
         if (expressed := self.expressed(C)) is None:
             return edges
         _, p, q = edges.shape
-        return edges * (expressed[:, :p, None] & expressed[:, None, -q:])
+        is_expressed: np.ndarray = expressed[:, :p, None] & expressed[:, None, -q:]
+        return edges * is_expressed
 
     def networks(self, C: TableLike) -> np.ndarray:
         """(n, p, p) acyclic coefficients."""

@@ -18,10 +18,8 @@ def drawn(picture, *arguments, **keywords):
 def test_network_pictures(markov, tumours):
     (C, X, _), plots = tumours, ctxnet.plots
     lung = C["tissue"] == "lung"
-    assert {text.get_text() for text in drawn(plots.difference, markov, C[lung], C[~lung], n_edges=1).texts} == {
-        "C",
-        "D",
-    }
+    texts = drawn(plots.difference, markov, C[lung], C[~lung], n_edges=1).texts
+    assert {text.get_text() for text in texts} == {"C", "D", "The groups differ in 'tissue'"}
     assert len(drawn(plots.network, markov, C[:1]).texts) == 5
     points = drawn(plots.edge_against_context, markov, C, "A", "B", "age").collections[0].get_offsets()
     np.testing.assert_allclose(points[:, 1], markov.predict_partial_correlations(C)[:, 0, 1], atol=1e-5)
