@@ -38,7 +38,7 @@ def _both(C: pd.DataFrame, X: pd.DataFrame, changed: Pairs, adjust_for: str | No
     return _scores("ours", ours, changed) | _scores("Fisher", by_fisher(X.fillna(X.mean()), C["mutant"]), changed)
 
 
-def simulated(n_draws: int = 8) -> None:
+def simulated(n_draws: int = 20) -> None:
     designs = {
         "confounded": {},
         "and heavy tails": {"tails": 3},
@@ -51,12 +51,13 @@ def simulated(n_draws: int = 8) -> None:
     show(f"Of 2 million edges 100 change; discoveries at q = {RATE}, {n_draws} draws:", pd.DataFrame(rows).T)
 
 
-def power(n_draws: int = 10) -> None:
+def power(n_draws: int = 40) -> None:
     rows = {}
     for n, share, change in (
         (60, 0.5, 0.75),
         (100, 0.5, 0.6),
         (200, 0.5, 0.45),
+        (400, 0.5, 0.33),
         (2000, 0.5, 0.16),
         (1000, 0.03, 0.6),
     ):
@@ -85,7 +86,7 @@ def _shuffled(n_draws: int) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
                 yield f"{table}, {name}", C.iloc[rows].assign(mutant=mutant), X.iloc[rows]
 
 
-def shuffled(n_draws: int = 20) -> None:
+def shuffled(n_draws: int = 40) -> None:
     rows = [{"table": name} | _both(C, X, set(), "cancer_type") for name, C, X in _shuffled(n_draws)]
     if rows:
         shares = pd.DataFrame(rows).groupby("table").mean().filter(like="false")
@@ -96,21 +97,33 @@ def _sets(genes: pd.Index) -> dict[str, pd.Index]:
     return {str(start): genes[start : start + 10] for start in range(0, len(genes), 10)}
 
 
+def _rewired(seed: int) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
+    """In mutants, ten genes gain a weak programme of their own; or each of them loses part of its edges."""
+    C, X, _ = confounded_cohort(1000, 100, seed, n_changed=0, tails=5)
+    rng, first = np.random.default_rng(seed), X.iloc[:, :10]
+    is_mutant = C[["mutant"]].to_numpy() == 1
+    yield "sets", C, X.assign(**(first + 0.7 * is_mutant * rng.normal(size=(1000, 1))))
+    apart = first.groupby([C["tissue"], C["mutant"]]).transform(rng.permutation)
+    yield "genes", C, X.assign(**first.mask(is_mutant & (rng.random(first.shape) < 0.7), apart))
+
+
 def genes(n_draws: int = 20) -> None:
     rows = []
     for seed in range(n_draws):
-        C, X, _ = confounded_cohort(1000, 100, seed, n_changed=0, tails=5)
-        X.iloc[:, :10] += (
-            0.7 * (C["mutant"] * np.random.default_rng(seed).normal(size=1000)).to_numpy("f")[:, None]
-        )
-        row = {}
-        for name, sets in (("sets", _sets(X.columns)), ("genes", None)):
+        for unit, C, X in _rewired(seed):
+            sets = _sets(X.columns) if unit == "sets" else None
             table = ctxnet.differential_genes(C, X, "mutant", "tissue", "marginal", gene_sets=sets)
             is_moved, is_found = table.index.isin(["0", *X.columns[:10]]), table["q_value"] <= RATE
-            row[f"{name} found"] = is_found[is_moved].mean()
-            row[f"{name} false share"] = is_found[~is_moved].sum() / max(is_found.sum(), 1)
-        rows.append(row)
-    show(f"Ten of 100 genes gain a shared programme, at q = {RATE}:", pd.DataFrame(rows).mean())
+            edges = ctxnet.differential_edges(C, X, "mutant", "tissue", "marginal")
+            rows.append(
+                {
+                    "unit": unit,
+                    "found": is_found[is_moved].mean(),
+                    "false share": is_found[~is_moved].sum() / max(is_found.sum(), 1),
+                    "any single edge": edges["q_value"].min() <= RATE,
+                }
+            )
+    show(f"Ten of 100 genes are rewired, at q = {RATE}:", pd.DataFrame(rows).groupby("unit").mean())
     nulls = []
     for name, C, X in _shuffled(n_draws // 2):
         some = X.iloc[:, :100]

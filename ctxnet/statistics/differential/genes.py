@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.counts import fit_count_moments
 from ctxnet.statistics.covariance import fill_gaps, shrunk_covariance, standard_form
@@ -14,6 +16,8 @@ from ctxnet.statistics.values import at_floor, fit_detection, is_expressed
 _LIMIT = 3.0  # standard deviations at which values are held, which costs a Gaussian correlation 0.2% of its size
 _SMALLEST_SCALE = 0.2  # of a gene's mean one. Where it hardly varies, dividing by less would blow up rounding.
 _SPREADS = 3.0  # so many robust deviations above the median, a row's size is an outlier's
+_CHANCE_MARGIN = 2.0  # dividing by a size that a few genes or one programme make would shrink their edges
+_ROWS_FOR_DIMENSION = 200  # whose 20,000 pairs tell how many independent genes there are in effect
 _FILLING_ROUNDS = 5
 _GENES_AT_ONCE = 1000
 
@@ -96,10 +100,31 @@ def _known(cohort: Cohort, x: np.ndarray) -> np.ndarray:
     return known
 
 
-def _without_outlying_rows(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """(p, n) values in which a sample that is extreme in all genes counts for less."""
+def _gaussian_variance(values: np.ndarray, known: np.ndarray) -> float:
+    """That of the rows' log sizes, if these (p, n) values were Gaussian with the correlations that they have."""
+    rows = spaced_rows(values.shape[1], _ROWS_FOR_DIMENSION)
+    some, flags = values[:, rows], known[:, rows].astype(np.float32)
+    products = (some.T @ some / np.maximum(flags.T @ flags, 1))[np.triu_indices(len(rows), 1)]
+    degrees = np.square(some).sum() ** 2 / flags.sum() ** 2 / (np.square(products).mean() + TINY)
+    return float(special.polygamma(1, degrees / 2) / 4)
+
+
+def _evened_rows(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """(p, n) values without the scale that each sample's genes share, as far as it stands out from chance.
+
+    Otherwise a few noisy samples would decide every edge.
+    """
     sizes = np.sqrt(np.square(values).sum(0) / np.maximum(known.sum(0), 1))
-    median, upper = np.quantile(sizes, [0.5, 0.84])
+    lower, median, upper = np.quantile(sizes[sizes > 0], special.ndtr([-1, 0, 1]))
+    variance = np.log(upper / lower) ** 2 / 4
+    share = max(1 - _CHANCE_MARGIN * _gaussian_variance(values, known) / (variance + TINY), 0)
+    scales = np.maximum(sizes / median, _SMALLEST_SCALE) ** float(share)
+    return _without_outlying_rows(values / scales.astype(np.float32), sizes / scales)
+
+
+def _without_outlying_rows(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(p, n) values in which a sample whose (n,) size is extreme counts for less."""
+    median, upper = np.quantile(sizes, special.ndtr([0, 1]))
     return values / np.maximum(sizes / (median + _SPREADS * (upper - median) + TINY), 1)
 
 
@@ -131,7 +156,7 @@ def of_expression(
         genes = slice(start, start + _GENES_AT_ONCE)
         weights = (known[genes][:1] if known[genes].all() else known[genes]).astype(np.float32)
         values[genes] = _scores(np.where(known[genes], x.T[genes], 0), weights, bases)
-    values, pooled = _standardized(_without_outlying_rows(values, known), known).astype(np.float32), None
+    values, pooled = _standardized(_evened_rows(values, known), known).astype(np.float32), None
     if partial:
         values, pooled = _errors(values, known, cohort.groups)
     values = values.astype(np.float32)

@@ -17,7 +17,7 @@ _TILE = 512
 # Fisher's test is checked in so many draws, at the level that so many of their edges should pass.
 _DRAWS = 200
 _EXPECTED = 100
-_PLENTY = 500  # rows on each side, from which the exact test has all of its power
+_PLENTY = 150  # rows on each side, from which the exact test has nearly all of Fisher's power
 _RATE = 0.2  # of false discoveries, lax enough that an exact test finds nothing that this one drops
 
 
