@@ -98,12 +98,14 @@ def _sets(genes: pd.Index) -> dict[str, pd.Index]:
 
 
 def _rewired(seed: int) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
-    """In mutants, ten genes gain a weak programme of their own; or each of them loses part of its edges."""
+    """In mutants, ten genes gain a weak programme of their own; or they lose part of their edges to 20 others."""
     C, X, _ = confounded_cohort(1000, 100, seed, n_changed=0, tails=5)
-    rng, first = np.random.default_rng(seed), X.iloc[:, :10]
-    is_mutant = C[["mutant"]].to_numpy() == 1
-    yield "sets", C, X.assign(**(first + 0.7 * is_mutant * rng.normal(size=(1000, 1))))
-    apart = first.groupby([C["tissue"], C["mutant"]]).transform(rng.permutation)
+    rng, is_mutant = np.random.default_rng(seed), C[["mutant"]].to_numpy() == 1
+    yield "sets", C, X.assign(**(X.iloc[:, :10] + 0.7 * is_mutant * rng.normal(size=(1000, 1))))
+    strata = [C["tissue"], C["mutant"]]
+    X.iloc[:, :30] = X.iloc[C.index.to_series().groupby(strata).transform(rng.permutation), :30].to_numpy()
+    first = X.iloc[:, :10]
+    apart = first.groupby(strata).transform(rng.permutation)
     yield "genes", C, X.assign(**first.mask(is_mutant & (rng.random(first.shape) < 0.7), apart))
 
 
@@ -114,13 +116,12 @@ def genes(n_draws: int = 20) -> None:
             sets = _sets(X.columns) if unit == "sets" else None
             table = ctxnet.differential_genes(C, X, "mutant", "tissue", "marginal", gene_sets=sets)
             is_moved, is_found = table.index.isin(["0", *X.columns[:10]]), table["q_value"] <= RATE
-            edges = ctxnet.differential_edges(C, X, "mutant", "tissue", "marginal")
+            is_null = ~table.index.isin(["0", *X.columns[:30]])
             rows.append(
                 {
                     "unit": unit,
                     "found": is_found[is_moved].mean(),
-                    "false share": is_found[~is_moved].sum() / max(is_found.sum(), 1),
-                    "any single edge": edges["q_value"].min() <= RATE,
+                    "false share": is_found[is_null].sum() / max(is_found.sum(), 1),
                 }
             )
     show(f"Ten of 100 genes are rewired, at q = {RATE}:", pd.DataFrame(rows).groupby("unit").mean())

@@ -14,6 +14,7 @@ from ctxnet.analyses import differential, rewiring
 from ctxnet.cohort.simulated import confounded_cohort
 from ctxnet.statistics.differential.contrasts import Contrast, fitted, orthonormal
 from ctxnet.statistics.differential.saddlepoint import two_sided
+from ctxnet.statistics.differential.screen import fisher_null
 from tests.networks.test_designs import with_edge
 
 
@@ -100,6 +101,23 @@ def test_adjusting_removes_what_tissue_does(tails):
     is_changed = [pair in changed for pair in zip(table["source"], table["target"])]
     assert_calibrated(table["p_value"][~np.array(is_changed)])
     assert len(found(differential_edges(C, X, "mutant", kind="marginal")) - changed) > 20
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noisy_samples_hide_no_edges_and_shrink_none(seed):
+    C, X, changed = confounded_cohort(600, 200, seed, n_changed=30, change=0.5, tails=3)
+    table = differential_edges(C, X, "mutant", "tissue", "marginal")
+    assert len(found(table) & changed) >= 24
+    effects = table.set_index(["source", "target"]).loc[list(changed), "effect"]
+    assert effects.mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_fishers_statistic_has_the_tail_of_small_gaussian_groups(rng):
+    rows = np.arange(60)
+    contrast = Contrast.of_flags(rows < 20, rows, orthonormal(np.ones((60, 1))))
+    students = [rng.standard_t(n - 2, 2_000_000) / np.sqrt(n - 2) for n in (20, 40)]
+    z = np.subtract(*np.arcsinh(students)) / np.sqrt(1 / 17 + 1 / 37)
+    assert np.mean(np.abs(z) > fisher_null(contrast).isf(1e-4)) == pytest.approx(2e-4, rel=0.2)
 
 
 def test_a_rare_variable_finds_nothing_among_rare_values(rng):

@@ -3,12 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from ctxnet.statistics.differential.contrasts import Contrast, fitted
 from ctxnet.statistics.differential.genes import Genes
 from ctxnet.statistics.differential.saddlepoint import two_sided
-from ctxnet.statistics.differential.screen import LARGEST_CORRELATION, fisher_reach, fisher_variance, fisher_z
+from ctxnet.statistics.differential.screen import (
+    LARGEST_CORRELATION,
+    fisher_null,
+    fisher_reach,
+    fisher_variance,
+    fisher_z,
+)
 from ctxnet.statistics.limits import TINY
 from ctxnet.statistics.scan import Edges
 
@@ -101,7 +107,7 @@ def _compare(genes: Genes, edges: Edges, contrast: Contrast, reach: float | None
     gaussian = fisher_variance(contrast.sizes * (pairs.presence @ contrast.sides.T)).sum(1)
     p_values = _p_values(pairs, correlations, contrast)
     if reach is not None:
-        by_fisher = special.erfc(np.abs(transformed @ [1.0, -1.0]) / np.sqrt(2 * gaussian))
+        by_fisher = 2 * fisher_null(contrast).sf(np.abs(transformed @ [1.0, -1.0]) / np.sqrt(gaussian))
         p_values = np.maximum(by_fisher, np.minimum(p_values, reach))
     errors = np.sqrt(np.maximum(_sandwich(pairs, correlations, sizes, contrast), gaussian))
     return Comparison(np.where(np.isnan(transformed).any(1), 1, p_values), transformed, errors)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.statistics.differential.contrasts import Contrast
@@ -50,6 +51,14 @@ def fisher_variance(n_rows: np.ndarray | float) -> np.ndarray:
     return 1 / np.maximum(np.asarray(n_rows) - 3, 1e-3)
 
 
+def fisher_null(contrast: Contrast) -> Any:
+    """The law of Fisher's statistic: a Student's t of unit variance, since z has a kurtosis of 2 / (n - 1)."""
+    variances = fisher_variance(contrast.sizes)
+    kurtosis = np.square(variances / variances.sum()) @ (2 / (contrast.sizes - 1))
+    degrees = 4 + 6 / kurtosis
+    return stats.t(degrees, scale=np.sqrt(1 - 2 / degrees))
+
+
 def squared_statistics(first: Genes, second: Genes, contrast: Contrast) -> np.ndarray:
     """(a, b) for the edges between two sets of genes."""
     (above, known_above), (below, known_below) = (_side(first, second, weights) for weights in contrast.sides)
@@ -68,9 +77,10 @@ def fisher_reach(genes: Genes, contrast: Contrast) -> float | None:
     n_tests = _DRAWS * math.comb(len(some.values), 2)
     level = min(_EXPECTED / n_tests, 0.05)
     found, expected = 0, level * n_tests
+    threshold = fisher_null(contrast).isf(level / 2) ** 2
     for _ in range(_DRAWS):
         statistics = squared_statistics(some, some, contrast.redrawn(rng))
-        found += int(np.count_nonzero(np.triu(statistics > special.chdtri(1, level), 1)))
+        found += int(np.count_nonzero(np.triu(statistics > threshold, 1)))
         if found > expected + 3 * expected**0.5:
             return None
     return level / 10 if found > expected / 2 else None
