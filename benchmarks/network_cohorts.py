@@ -60,14 +60,13 @@ def graphs(n_cohorts: int = 30) -> None:
     rates = []
     for seed in range(100, 100 + n_cohorts):
         C, X, truth = sliding_edges_cohort(10, seed)
-        rates.append(_graph_rates(markov().fit(C, X).predict_graphs(C) != 0, truth))
+        model = markov().fit(C, X)
+        rates += [{"rate": rate} | _graph_rates(model.predict_graphs(C, rate) != 0, truth) for rate in (0.1, 0.15)]
+    show(f"predict_graphs on {n_cohorts} of sliding_edges_cohort(10):", pd.DataFrame(rates).groupby("rate").mean())
     context, expression, _, precisions = network_cohort()
     found = markov().fit(context[:N_TRAIN], expression[:N_TRAIN]).predict_graphs(context[N_TRAIN:]) != 0
-    rows = {
-        f"sliding_edges_cohort(10), {n_cohorts} draws": pd.DataFrame(rates).mean(),
-        "network_cohort": pd.Series(_graph_rates(found, (precisions[N_TRAIN:] != 0) & ~np.eye(50, dtype=bool))),
-    }
-    show("predict_graphs, at its default rate of 0.1:", pd.DataFrame(rows).T)
+    truth = (precisions[N_TRAIN:] != 0) & ~np.eye(50, dtype=bool)
+    show("On network_cohort, at the default rate of 0.1:", pd.Series(_graph_rates(found, truth)))
 
 
 def known_edges() -> None:

@@ -19,9 +19,10 @@ os.environ["XLA_FLAGS"] = (
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Shared by this run's workers and subprocesses, and by no other run."""
+    """Shared by this run's workers and subprocesses, and by other runs only through CTXNET_TEST_CACHE."""
     base = tmp_path_factory.getbasetemp()
-    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+    own = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
+    folder = os.environ.get("CTXNET_TEST_CACHE", str(own))
     os.environ |= {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

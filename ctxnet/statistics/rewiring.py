@@ -68,7 +68,8 @@ def context_functions(cohort: Cohort, sources: np.ndarray, adjusted: np.ndarray)
     context = (stats.rankdata(cohort.context, axis=0) / len(fixed) - 0.5).astype(np.float32)
     basis = Basis.fit(context)
     terms = basis.main_terms(len(_CURVE_WEIGHTS) - 1)
-    terms = terms[~np.isin(sources[terms[:, 0]], adjusted)]
+    is_adjusted = np.isin(sources[terms[:, 0]], adjusted)
+    terms = terms[~is_adjusted]
     products = product_terms(np.unique(terms[:, 0])[:_MULTIPLIED_COLUMNS])
     term_sources = np.r_[sources[terms[:, 0]], np.full(len(products), PRODUCTS)]
     terms = np.r_[terms, products]
@@ -257,7 +258,8 @@ def edge_p_values(functions: Functions, halves: tuple[Half, ...], drivers: np.nd
     driving = np.isin(functions.sources, drivers)
     if not driving.any():
         return alone
-    variances, directions = np.linalg.eigh(functions.values[:, driving].T @ functions.values[:, driving])
+    drivers_values = functions.values[:, driving]
+    variances, directions = np.linalg.eigh(drivers_values.T @ drivers_values)
     distinct = variances > _TESTED_TOLERANCE
     mixing = np.zeros((len(driving), np.count_nonzero(distinct)), np.float32)
     mixing[driving] = directions[:, distinct]

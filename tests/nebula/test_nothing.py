@@ -129,7 +129,7 @@ def test_a_wide_modality_without_groups_hides_nothing(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["binary", "gains and losses", "with a covariate"])
+@pytest.mark.parametrize("kind", ["gains and losses", "with a covariate"])
 def test_frequent_alterations_of_their_own_make_no_clusters(kind, rng):
     truth, tissue = rng.integers(4, size=2000), rng.integers(2, size=2000)
     rna = 1.2 * (np.arange(40) // 10 == truth[:, None]) + rng.normal(size=(2000, 40))

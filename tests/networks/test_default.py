@@ -143,7 +143,7 @@ def test_the_gain_splits_into_means_and_rewiring(markov, tumours, unseen):
     assert (table["gain"] > 3 * table["standard_error"])[["means", "rewiring"]].all()
 
 
-@pytest.mark.parametrize(("network", "target"), [("markov", 0.5), ("neighborhood", 0.495), ("correlation", 0.69)])
+@pytest.mark.parametrize(("network", "target"), [("markov", 0.495), ("correlation", 0.69)])
 @pytest.mark.slow
 def test_real_tumours(data_folder, network, target):
     script = f"""

@@ -112,6 +112,7 @@ def test_bootstraps_vary_and_a_partial_prior_helps(rng):
     assert model.mean_network(C).at["g4", "g5"] == pytest.approx(0.1, abs=0.08)
 
 
+@pytest.mark.slow
 def test_graphs_follow_edges_that_slide():
     found, truths = [], []
     for seed in range(4):
