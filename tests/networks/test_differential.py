@@ -126,6 +126,22 @@ def test_a_rare_variable_finds_nothing_among_rare_values(rng):
     assert pd.concat(tables)["p_value"].min() > 1e-6
 
 
+def test_outliers_among_a_tissues_few_mutants_make_no_edge(rng):
+    C = pd.DataFrame({"tissue": (np.arange(1000) % 10).astype(str), "mutant": 1 * (np.arange(1000) < 20)})
+    X = rng.lognormal(0, 0.8, size=(1000, 8)) - 2
+    X[[0, 10], [0, 1]] = X[[1, 11], [1, 0]] = 40
+    assert first_edge(differential_edges(C, X, "mutant", "tissue", "marginal"))["p_value"] > 1e-3
+
+
+@pytest.mark.parametrize(("shift", "n_tissues"), [(20, 4), (5, 1)])
+def test_a_rare_variables_large_shifts_in_mean_change_no_edge(shift, n_tissues, rng):
+    C = pd.DataFrame({"tissue": (np.arange(2000) % 4).astype(str), "mutant": 1 * (np.arange(2000) < 100)})
+    X = with_edge(np.full(2000, 0.6), 6, rng)
+    X[:, :2] += shift * (C["mutant"] * (np.arange(2000) % 4 < n_tissues)).to_numpy()[:, None]
+    edge = first_edge(differential_edges(C, X, "mutant", "tissue", "marginal"))
+    assert edge["p_value"] > 0.01 and abs(edge["effect"]) < 0.15
+
+
 def test_power_is_that_of_fishers_test():
     C, X, changed = confounded_cohort(200, 100, n_changed=50, change=0.5, share=0.5, confounding=0)
     pairs = np.triu_indices(100, 1)

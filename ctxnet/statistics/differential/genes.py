@@ -44,10 +44,22 @@ class Genes(NamedTuple):
         )
 
 
-def _standardized(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Of centred (m, n) values that are zero where they are not known."""
+def _deviations(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """(m, 1) of centred (m, n) values that are zero where they are not known."""
     variances = np.vecdot(values, values) / np.maximum(known.sum(1), 1)
-    return values / np.sqrt(np.maximum(variances, TINY))[:, None]
+    return np.sqrt(np.maximum(variances, TINY))[:, None]
+
+
+def _standardized(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return values / _deviations(values, known)
+
+
+def _clipped(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Held at the limit twice, since the extreme values had widened it."""
+    for _ in range(2):
+        limits = _LIMIT * _deviations(values, known)
+        values = values.clip(-limits, limits)
+    return values
 
 
 def _held(values: np.ndarray, known: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -83,9 +95,12 @@ def _scores(x: np.ndarray, known: np.ndarray, bases: list[np.ndarray]) -> np.nda
     adjusted, with_variable, with_products = bases
     values = x - known * fitted(x, known, adjusted)
     values = _over_scales(values, fitted(_relative_sizes(values, known), known, adjusted))
-    values -= _shown_effects(values, known, adjusted, with_variable)
-    values -= _shown_effects(values, known, with_variable, with_products)
-    changes = _shown_effects(_relative_sizes(values, known), known, adjusted, with_variable)
+    # An extreme value that was fitted as an effect would be passed on to the few rows that share its variable.
+    rough = _shown_effects(values, known, adjusted, with_variable)
+    values -= _shown_effects(rough + _clipped(values - rough, known), known, adjusted, with_variable)
+    rough = _shown_effects(_clipped(values, known), known, with_variable, with_products)
+    values -= _shown_effects(rough + _clipped(values - rough, known), known, with_variable, with_products)
+    changes = _shown_effects(_relative_sizes(_clipped(values, known), known), known, adjusted, with_variable)
     values = _over_scales(values, 1 + changes)
     return _held(_held(values, known, adjusted), known, adjusted)
 
