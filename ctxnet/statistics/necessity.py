@@ -26,7 +26,8 @@ class Screened(NamedTuple):
         """
         sampling, lines = cohort.judged_sampling, cohort.basis.main_terms(0)
         kept = np.unique(sources[self.features.columns])
-        is_kept = np.isin(sources[lines[:, 0]], kept)
+        line_sources = sources[lines[:, 0]]
+        is_kept = np.isin(line_sources, kept)
         terms = np.vstack([self.features.terms, lines[is_kept]])
         terms = np.unique(terms, axis=0)
         first_columns, second_columns = terms[:, 0], terms[:, 2]

@@ -61,17 +61,17 @@ def _project_out(values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
 def context_functions(cohort: Cohort, sources: np.ndarray, adjusted: np.ndarray) -> Functions:
     """The functions to test, given each matrix column's source, and the sources to adjust for."""
     terms = cohort.basis.main_terms(MOST_CURVES)
-    is_adjusted = np.isin(sources[terms[:, 0]], adjusted)
-    fixed = cohort.basis.evaluate(cohort.context, terms[is_adjusted])
+    is_adjusted = np.isin(sources, adjusted)
+    fixed = cohort.basis.evaluate(cohort.context, terms[is_adjusted.take(terms[:, 0])])
     fixed = np.c_[np.ones(len(fixed)), fixed]
     # Ranks keep the weight off extreme contexts, where the means are fitted worst.
     context = (stats.rankdata(cohort.context, axis=0) / len(fixed) - 0.5).astype(np.float32)
     basis = Basis.fit(context)
     terms = basis.main_terms(len(_CURVE_WEIGHTS) - 1)
-    is_adjusted = np.isin(sources[terms[:, 0]], adjusted)
-    terms = terms[~is_adjusted]
+    terms = terms[~is_adjusted.take(terms[:, 0])]
     products = product_terms(np.unique(terms[:, 0])[:_MULTIPLIED_COLUMNS])
-    term_sources = np.r_[sources[terms[:, 0]], np.full(len(products), PRODUCTS)]
+    term_sources = sources[terms[:, 0]]
+    term_sources = np.append(term_sources, np.full(len(products), PRODUCTS))
     terms = np.r_[terms, products]
 
     raw = basis.evaluate(context, terms)

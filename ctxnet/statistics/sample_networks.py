@@ -78,11 +78,10 @@ class SampleNetworks:
     def standard_networks(self) -> np.ndarray:
         """(n, p, p) coefficients among the standardised genes."""
         networks = self.archetypes.mix(self.weights)
-        return (
-            networks
-            if self.expressed is None
-            else networks * (self.expressed[:, None] & self.expressed[..., None])
-        )
+        if self.expressed is None:
+            return networks
+        is_expressed: np.ndarray = self.expressed[:, None] & self.expressed[..., None]
+        return networks * is_expressed
 
     def chunks(self, entries_per_sample: int | None = None) -> Iterator[slice]:
         """Runs of samples whose networks fit in a processor's cache."""

@@ -284,7 +284,9 @@ class Modality(Record):
         chosen = Table(values[:, positions], None, None).dense()
         if self.likelihood not in likelihoods.COUNTS:
             return chosen
-        return np.log1p(chosen / self._sizes(*_without_gaps(values))[:, None])
+        sizes = self._sizes(*_without_gaps(values))[:, None]
+        relative = chosen / sizes
+        return np.log1p(relative)
 
     def readings(self, data: TableLike) -> tuple[np.ndarray, np.ndarray | None]:
         """All values as a dense array, counts as logs, and the depths that those have not been divided by."""
