@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo test test-slow lint docs accelerator
+.PHONY: demo test test-slow test-lengthy lint docs accelerator
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m experiments.demo
@@ -12,7 +12,10 @@ test: $(VENV)/.test
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m slow $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m "slow and not lengthy" $(ARGS)
+
+test-lengthy: $(VENV)/.test
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m lengthy $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -15,10 +15,14 @@ REAL = [
     "nebula_blood",
     "together",
 ]
+LENGTHY = {"nebula_timing", "nebula_pancancer", "nebula_guided", "nebula_blood", "together"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SIMULATED + REAL)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.lengthy] if name in LENGTHY else []) for name in SIMULATED + REAL],
+)
 def test_the_quick_mode_writes_results(name, request, tmp_path, monkeypatch):
     data = [str(request.getfixturevalue("data_folder"))] if name in REAL else []
     monkeypatch.setattr("sys.argv", [name, *data, "--quick", "--out", str(tmp_path)])

@@ -342,6 +342,7 @@ def test_geweke_catches_slightly_wrong_sticks(monkeypatch):
     assert geweke_error(["bernoulli"], False) > LIMIT
 
 
+@pytest.mark.slow
 def test_numpyro_runs_thins_and_resumes_the_kernel():
     families, observations, prior = small_problem(["bernoulli"], 0)
     data = jax.jit(prepared)(families, observations)

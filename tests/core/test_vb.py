@@ -31,6 +31,7 @@ def started(kinds, seed, factorized, **options):
         (["factor", "bernoulli"], False, {"n": 60, "p": 8, "gaps": True, "fitted": True}),
     ],
 )
+@pytest.mark.slow
 def test_elbo_matches_monte_carlo_from_model_and_guide(kinds, factorized, options):
     state, data, prior, observations = started(kinds, 0, factorized, **options)
     state = vb.run(state, data, prior, SETTINGS, 3)

@@ -36,7 +36,7 @@ def test_network_pictures(markov, tumours):
         drawn(plots.errors_by_disease, errors, C["tissue"]).lines[0].get_ydata(),
         errors["mse"].groupby(C["tissue"]).mean(),
     )
-    assert len(drawn(plots.training, markov).lines) == 2
+    assert len(drawn(plots.training, markov).lines) == len(markov.members())
     legend = drawn(plots.sample_map, X[:40], C["tissue"].replace("gut", r"$\bad$")).get_legend()
     assert legend.get_texts()[0].get_text() == r"$\bad$"
 

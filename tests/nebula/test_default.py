@@ -110,6 +110,7 @@ def test_markers_are_found_when_shifts_lie_along_the_factors():
     assert ari(truth, model.labels_) > 0.95 and selected[:250].mean() > 0.9 and selected[250:].mean() < 0.03
 
 
+@pytest.mark.slow
 def test_a_large_cohort_is_learned_from_a_sample_and_assigned_whole(fitted, cohort, monkeypatch):
     monkeypatch.setattr("nebula_jax.fitting.records._ENTRIES_AT_ONCE", 1)
     monkeypatch.setattr("nebula_jax.fitting.records._FEWEST_ROWS_AT_ONCE", 50)

@@ -123,13 +123,15 @@ def test_one_sample_makes_no_marker_and_q_values_are_those_of_t_tests(rng, monke
     np.testing.assert_allclose(listed.T.to_numpy().ravel(), expected, atol=0.002)
 
 
+@pytest.mark.slow
 def test_a_wide_modality_without_groups_hides_nothing(rng):
     wide = rng.normal(size=(N, 1000)) + rng.normal(size=(N, 5)) @ rng.normal(size=(5, 1000))
     assert ari(TRUTH, fit({"small": three_groups(rng), "wide": wide}).labels_) > 0.9
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["gains and losses", "with a covariate"])
+@pytest.mark.parametrize("kind", ["binary", "gains and losses", "with a covariate"])
+@pytest.mark.lengthy
 def test_frequent_alterations_of_their_own_make_no_clusters(kind, rng):
     truth, tissue = rng.integers(4, size=2000), rng.integers(2, size=2000)
     rna = 1.2 * (np.arange(40) // 10 == truth[:, None]) + rng.normal(size=(2000, 40))

@@ -143,7 +143,14 @@ def test_the_gain_splits_into_means_and_rewiring(markov, tumours, unseen):
     assert (table["gain"] > 3 * table["standard_error"])[["means", "rewiring"]].all()
 
 
-@pytest.mark.parametrize(("network", "target"), [("markov", 0.495), ("correlation", 0.69)])
+@pytest.mark.parametrize(
+    ("network", "target"),
+    [
+        ("markov", 0.495),
+        pytest.param("neighborhood", 0.495, marks=pytest.mark.lengthy),
+        pytest.param("correlation", 0.69, marks=pytest.mark.lengthy),
+    ],
+)
 @pytest.mark.slow
 def test_real_tumours(data_folder, network, target):
     script = f"""
