@@ -15,7 +15,7 @@ REAL = [
     "nebula_blood",
     "together",
 ]
-LENGTHY = {"nebula_timing", "nebula_pancancer", "nebula_guided", "nebula_blood", "together"}
+LENGTHY = {"nebula_timing", "nebula_melanoma", "nebula_pancancer", "nebula_guided", "nebula_blood", "together"}
 
 
 @pytest.mark.slow

@@ -97,6 +97,7 @@ def test_chains_resume(sampled, cohort, tmp_path, monkeypatch, rounding):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_grid_resumes_to_the_same_table_but_not_under_another_graph(fitted, cohort, tmp_path, monkeypatch):
     def choose(folder, linked="g1"):
         model, graph = clone(fitted).set_params(checkpoint=folder), nebula_jax.Graph.from_edges([("g0", linked)])

@@ -111,6 +111,7 @@ def test_markers_are_found_when_shifts_lie_along_the_factors():
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_large_cohort_is_learned_from_a_sample_and_assigned_whole(fitted, cohort, monkeypatch):
     monkeypatch.setattr("nebula_jax.fitting.records._ENTRIES_AT_ONCE", 1)
     monkeypatch.setattr("nebula_jax.fitting.records._FEWEST_ROWS_AT_ONCE", 50)

@@ -78,6 +78,7 @@ def test_claims_come_true_for_shifts_of_many_sizes(seed):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_cut_of_one_gaussian_has_no_markers_as_a_rule():
     listed = []
     for rng in np.random.default_rng(0).spawn(3):

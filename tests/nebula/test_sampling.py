@@ -71,6 +71,7 @@ def test_dispersed_chains_that_disagree_say_so(cohort):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.lengthy
 def test_chains_that_find_no_clusters_keep_the_level_and_doubt_it():
     noise = np.random.default_rng(0).normal(size=(150, 60))
     model = Nebula(n_clusters=3, method="gibbs", n_chains=2, n_warmup=100, n_draws=100, random_state=0).fit(noise)
