@@ -10,8 +10,8 @@ from ctxnet.statistics.differential.genes import Genes
 from ctxnet.statistics.differential.saddlepoint import two_sided
 from ctxnet.statistics.differential.screen import (
     LARGEST_CORRELATION,
-    fisher_null,
-    fisher_reach,
+    FisherTest,
+    checked_fisher_test,
     fisher_variance,
     fisher_z,
 )
@@ -95,7 +95,7 @@ def _pearson(first: Genes, second: Genes, pairs: _Pairs, sides: np.ndarray) -> n
     return np.where(variances > TINY, covariances / np.sqrt(np.maximum(variances, TINY)), np.nan)
 
 
-def _compare(genes: Genes, edges: Edges, contrast: Contrast, reach: float | None) -> Comparison:
+def _compare(genes: Genes, edges: Edges, contrast: Contrast, fisher: FisherTest | None) -> Comparison:
     first, second = genes.take(edges.sources), genes.take(edges.targets)
     pairs = _Pairs.of(first, second)
     sizes = pairs.squares @ contrast.sides.T + TINY
@@ -106,18 +106,18 @@ def _compare(genes: Genes, edges: Edges, contrast: Contrast, reach: float | None
         transformed += 2 * fisher_z(genes.partial[edges])[:, None]
     gaussian = fisher_variance(contrast.sizes * (pairs.presence @ contrast.sides.T)).sum(1)
     p_values = _p_values(pairs, correlations, contrast)
-    if reach is not None:
-        by_fisher = 2 * fisher_null(contrast).sf(np.abs(transformed @ [1.0, -1.0]) / np.sqrt(gaussian))
-        p_values = np.maximum(by_fisher, np.minimum(p_values, reach))
+    if fisher is not None:
+        by_fisher = 2 * fisher.null.sf(np.abs(transformed @ [1.0, -1.0]) / np.sqrt(gaussian))
+        p_values = np.maximum(by_fisher, np.minimum(p_values, fisher.reach))
     errors = np.sqrt(np.maximum(_sandwich(pairs, correlations, sizes, contrast), gaussian))
     return Comparison(np.where(np.isnan(transformed).any(1), 1, p_values), transformed, errors)
 
 
 def compare(genes: Genes, edges: Edges, contrast: Contrast) -> Comparison:
     """Test these edges, and measure them on both sides."""
-    size, reach = max(16, _ENTRIES_AT_ONCE // len(contrast.residuals)), fisher_reach(genes, contrast)
+    size, fisher = max(16, _ENTRIES_AT_ONCE // len(contrast.residuals)), checked_fisher_test(genes, contrast)
     runs = (slice(start, start + size) for start in range(0, len(edges.sources), size))
-    parts = [_compare(genes, Edges(edges.sources[run], edges.targets[run]), contrast, reach) for run in runs]
+    parts = [_compare(genes, Edges(edges.sources[run], edges.targets[run]), contrast, fisher) for run in runs]
     return Comparison(*map(np.concatenate, zip(*parts)))
 
 

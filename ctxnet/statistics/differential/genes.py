@@ -81,6 +81,17 @@ def _shown_effects(values: np.ndarray, known: np.ndarray, basis: np.ndarray, wid
     return effects * (1 - usual / np.maximum(np.vecdot(effects, effects), usual + TINY))[:, None]
 
 
+def _robust_effects(
+    values: np.ndarray, start: np.ndarray, known: np.ndarray, basis: np.ndarray, wider: np.ndarray
+) -> np.ndarray:
+    """`_shown_effects`, with the values held near a first fit to those of `start`.
+
+    An extreme value that was fitted as an effect would be passed on to the few rows that share its variable.
+    """
+    rough = _shown_effects(start, known, basis, wider)
+    return _shown_effects(rough + _clipped(values - rough, known), known, basis, wider)
+
+
 def _over_scales(values: np.ndarray, relative_sizes: np.ndarray) -> np.ndarray:
     return values / np.maximum(relative_sizes, _SMALLEST_SCALE)
 
@@ -95,11 +106,8 @@ def _scores(x: np.ndarray, known: np.ndarray, bases: list[np.ndarray]) -> np.nda
     adjusted, with_variable, with_products = bases
     values = x - known * fitted(x, known, adjusted)
     values = _over_scales(values, fitted(_relative_sizes(values, known), known, adjusted))
-    # An extreme value that was fitted as an effect would be passed on to the few rows that share its variable.
-    rough = _shown_effects(values, known, adjusted, with_variable)
-    values -= _shown_effects(rough + _clipped(values - rough, known), known, adjusted, with_variable)
-    rough = _shown_effects(_clipped(values, known), known, with_variable, with_products)
-    values -= _shown_effects(rough + _clipped(values - rough, known), known, with_variable, with_products)
+    values -= _robust_effects(values, values, known, adjusted, with_variable)
+    values -= _robust_effects(values, _clipped(values, known), known, with_variable, with_products)
     changes = _shown_effects(_relative_sizes(_clipped(values, known), known), known, adjusted, with_variable)
     values = _over_scales(values, 1 + changes)
     return _held(_held(values, known, adjusted), known, adjusted)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -66,8 +66,15 @@ def squared_statistics(first: Genes, second: Genes, contrast: Contrast) -> np.nd
     return np.square(fisher_z(above) - fisher_z(below)) / variances
 
 
-def fisher_reach(genes: Genes, contrast: Contrast) -> float | None:
-    """The p-value down to which Fisher's test holds on these genes when the variable is redrawn; or `None`.
+class FisherTest(NamedTuple):
+    """The law of Fisher's statistic, and the p-value down to which it holds."""
+
+    null: Any
+    reach: float
+
+
+def checked_fisher_test(genes: Genes, contrast: Contrast) -> FisherTest | None:
+    """Fisher's test, if it holds on these genes when the variable is redrawn.
 
     Where it holds it has more power than the exact test, which cannot take an edge's shape for known.
     """
@@ -77,13 +84,14 @@ def fisher_reach(genes: Genes, contrast: Contrast) -> float | None:
     n_tests = _DRAWS * math.comb(len(some.values), 2)
     level = min(_EXPECTED / n_tests, 0.05)
     found, expected = 0, level * n_tests
-    threshold = fisher_null(contrast).isf(level / 2) ** 2
+    null = fisher_null(contrast)
+    threshold = null.isf(level / 2) ** 2
     for _ in range(_DRAWS):
         statistics = squared_statistics(some, some, contrast.redrawn(rng))
         found += int(np.count_nonzero(np.triu(statistics > threshold, 1)))
         if found > expected + 3 * expected**0.5:
             return None
-    return level / 10 if found > expected / 2 else None
+    return FisherTest(null, level / 10) if found > expected / 2 else None
 
 
 def tiles(p: int) -> Iterator[slice]:
