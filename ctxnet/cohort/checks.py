@@ -45,7 +45,8 @@ def check_between(name: str, value: object, low: float = 0, high: float = np.inf
 def check_present(owner: str, kind: str, name: object, names: Collection[object]) -> None:
     """Raise unless `name` is among `names`, as in "C has no column 'age'"."""
     if name not in names:
-        raise InputError(f"{owner} has no {kind} {name!r}. It has {some(names)}.")
+        alike = [other for other in names if str(other).casefold() == str(name).casefold()]
+        raise InputError(f"{owner} has no {kind} {name!r}. It has {some(alike or names)}.")
 
 
 def random_generator(random_state: Seed) -> np.random.Generator:

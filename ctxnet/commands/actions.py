@@ -180,8 +180,8 @@ def _differential(run: Run, cohort: Cohort, options: dict[str, Any]) -> dict[str
         tables["genes"] = ctxnet.differential_genes(*question, **options)
     if gene_sets:
         tables["gene sets"] = ctxnet.differential_genes(*question, **options, gene_sets=gene_sets)
-    counts = ", ".join(f"{len(_found(table)):,} {name}" for name, table in tables.items())
-    print(f"{tables['edges'].attrs['n_tested']:,} edges are tested. At a false-discovery rate of 5%: {counts}.")
+    counts = ", ".join(f"{name} {len(_found(table)):,}" for name, table in tables.items())
+    print(f"{tables['edges'].attrs['n_tested']:,} edges are tested. Found at q <= 0.05: {counts}.")
     files = {f"{name.replace(' ', '_')}.csv": table for name, table in tables.items()}
     return files | {"network.graphml": _graph(_found(tables["edges"]))}
 

@@ -21,8 +21,7 @@ class Constants:
     # Screening. Smooth dependence is the likeliest, so only the first few curves of a column are offered.
     loss_curves: int = 6
     loss_rounds: int = 3
-    most_screened_edges: int = 5000  # evenly spaced ones stand for the rest, which bounds memory
-    most_screened_parameters: int = 1000
+    most_screened_parameters: int = 1000  # evenly spaced ones stand for the rest, which bounds memory
 
     # Features reach the trainer on these scales, which give each part a step size that suits it. Tuned.
     context_scale: float = 2.0

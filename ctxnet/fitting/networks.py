@@ -25,6 +25,7 @@ from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.counts import fit_count_moments
 from ctxnet.statistics.covariance import pooled_network
 from ctxnet.statistics.influence import edge_influences, tempered
+from ctxnet.statistics.limits import MOST_TARGETS
 from ctxnet.statistics.lone_edges import screen_influences, screen_lone_edges
 from ctxnet.statistics.moments import ContextRegression, screen_deviations
 from ctxnet.statistics.necessity import Screened
@@ -230,7 +231,7 @@ def screen_edges(cohort: Cohort, scaled: Scaled, means: ContextRegression) -> li
     errors = tempered(errors, np.square(errors).sum(1))
     errors /= sampling.deviations(errors)
     sources, targets = np.triu_indices(errors.shape[1], 1)
-    step = math.ceil(len(sources) / CONSTANTS.most_screened_edges)
+    step = math.ceil(len(sources) / MOST_TARGETS)
     pairs = sources[::step], targets[::step]
     weighted = sampling.weighted(errors)
     influences = edge_influences(errors, (weighted.T @ weighted)[pairs] / len(errors), pairs)

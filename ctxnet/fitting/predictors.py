@@ -17,11 +17,11 @@ from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.cohort.tables.columns import Columns
 from ctxnet.fitting.loss_records import ComposedRecord, Context
 from ctxnet.fitting.losses import LossData
+from ctxnet.statistics.limits import FOLDS
 
 _IMPOSSIBLE = -1e4  # a logit that gives a probability of zero, and no NaN
 _SMALLEST_PROBABILITY = 1e-4  # of an offset's class, so that the context can overrule it
 _MOST_CLASSES = 200  # more are surely measurements
-_OFFSET_FOLDS = 5  # each copy then sees 80% of the rows
 Tables = dict[str, Any]
 
 
@@ -138,7 +138,7 @@ def with_offsets(
     x, weights = cast(Tables, data.x), data.cohort.weights
     held_out = np.zeros_like(x["offsets"])
     groups = data.cohort.groups
-    for train, rest in group_folds(rng.permutation(groups.max() + 1)[groups], _OFFSET_FOLDS):
+    for train, rest in group_folds(rng.permutation(groups.max() + 1)[groups], FOLDS):
         held_out[rest] = offset_values(
             task.targets, _fit_offsets(offset, x, weights, train), x["predictors"][rest]
         )

@@ -13,7 +13,7 @@ MOST_CURVES = 14  # enough for a mean with several waves
 ALONE = -1
 _DEGREE = 3  # cubic splines
 _N_SPLINES = MOST_CURVES + 2  # the splines also span a constant and a line
-_MARGIN = 0.25  # the share of its training range by which a column is extrapolated
+MARGIN = 0.25  # the share of its training range by which a column is extrapolated
 _FEW_VALUES = 8  # a column with no more distinct values is discrete
 _NEGLIGIBLE_VARIANCE = 1e-8  # of a spline that the training values cannot tell from zero
 
@@ -75,7 +75,7 @@ class Basis(Record):
             )
             knots.append(column_knots)
             curves.append(column_curves)
-        margin = _MARGIN * (high - low)
+        margin = MARGIN * (high - low)
         return cls(np.array([low - margin, high + margin]), np.array(pivots, np.float32), knots, curves)
 
     def main_terms(self, most_curves: int) -> np.ndarray:

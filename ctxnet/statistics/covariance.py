@@ -8,10 +8,9 @@ import numpy as np
 from scipy import linalg, optimize
 
 from ctxnet.cohort.statistics.splits import group_folds, spaced_rows
-from ctxnet.statistics.limits import PLENTY_OF_ROWS, SMALLEST_EIGENVALUE
+from ctxnet.statistics.limits import FOLDS, PLENTY_OF_ROWS, SMALLEST_SHARE
 from ctxnet.statistics.sampling import Sampling
 
-_FOLDS = 5  # each fit then sees 80% of the rows
 _MANY_GENES = 1000  # beyond which a decomposition takes seconds
 _PRIOR_SAMPLES_PER_GENE = 2  # the weight of the identity in a quick ridge estimate
 
@@ -39,13 +38,13 @@ def shrunk_covariance(centred: np.ndarray, groups: np.ndarray) -> Spectrum:
     cannot, and they stay positive with more genes than samples. Genes should be on a common scale.
     """
     scatter = centred.T @ centred
-    folds = group_folds(groups, _FOLDS)
+    folds = group_folds(groups, FOLDS)
     # Many genes average out one fold's noise, and make each decomposition costly.
     held_out = [centred[fold.held_out] for fold in (folds[:1] if len(scatter) > _MANY_GENES else folds)]
     squares = sum(np.square(rows @ _directions(scatter - rows.T @ rows)).sum(0) for rows in held_out)
     variances = optimize.isotonic_regression(squares / sum(map(len, held_out))).x
     variances *= np.trace(scatter) / len(centred) / variances.sum()
-    variances = np.maximum(variances, SMALLEST_EIGENVALUE * variances.mean())
+    variances = np.maximum(variances, SMALLEST_SHARE * variances.mean())
     return Spectrum(variances.astype(centred.dtype), _directions(scatter))
 
 
@@ -54,7 +53,7 @@ def rescaling_helps(centred: np.ndarray, rescaled: np.ndarray, sampling: Samplin
 
     A gene's standard deviation also changes when a programme that drives it does, and rescaling then distorts.
     """
-    train, held = group_folds(sampling.groups, _FOLDS)[0]
+    train, held = group_folds(sampling.groups, FOLDS)[0]
     genes = slice(None, None, math.ceil(centred.shape[1] / _MANY_GENES))
     plain = sampling.weighted(centred[:, genes] / sampling.deviations(centred[:, genes]))
 

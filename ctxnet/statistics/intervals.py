@@ -9,15 +9,12 @@ import numpy as np
 from scipy import special
 
 from ctxnet.cohort.storage.records import Record, saved_as
-from ctxnet.statistics.limits import ROWS_AT_ONCE
+from ctxnet.statistics.limits import ROWS_AT_ONCE, SMALLEST_SHARE
 from ctxnet.statistics.sampling import Sampling
 
 _MOST_AXES = 30  # each widens every interval
 _ROWS_PER_AXIS = 20  # so that the regression on them is not overfitted
-# An axis needs this share of the largest variance, and more than rounding error.
-_SMALLEST_SHARE = 1e-4
-_SMALLEST_VARIANCE = 1e-10
-_JACKKNIFE_RIDGE = 1e-4  # an axis that one block alone spans is then unknown, and not undefined
+_SMALLEST_VARIANCE = 1e-10  # of an axis, to be more than rounding error
 Influences = Callable[[np.ndarray], np.ndarray]  # from some rows to their (rows, d) influences
 
 
@@ -47,7 +44,7 @@ def main_axes(
     center = sample_weights @ weights / n
     embedded = (weights - center) @ embedding
     variances, directions = np.linalg.eigh((sample_weights * embedded.T) @ embedded / n)
-    largest_first = np.flatnonzero(variances > _SMALLEST_SHARE * variances[-1] + _SMALLEST_VARIANCE)[::-1]
+    largest_first = np.flatnonzero(variances > SMALLEST_SHARE * variances[-1] + _SMALLEST_VARIANCE)[::-1]
     kept = largest_first[: min(most, _MOST_AXES, n // _ROWS_PER_AXIS)]
     return Axes(center, embedding @ directions[:, kept] / np.sqrt(variances[kept]))
 
@@ -98,7 +95,7 @@ class Intervals(Record):
         variances = np.zeros_like(corrections)
         for rows, own in zip(blocks, sums):  # the jackknife
             gram = (row_weights[rows] * regressors[rows]).T @ regressors[rows]
-            others = n * (1 + _JACKKNIFE_RIDGE) * np.eye(len(gram)) - gram
+            others = n * (1 + SMALLEST_SHARE) * np.eye(len(gram)) - gram  # one block may span an axis
             variances += np.linalg.solve(others, own - gram @ corrections) ** 2
         return cls(*axes, corrections, np.sqrt(variances * (1 - 1 / len(blocks))), len(blocks) - 1.0)
 

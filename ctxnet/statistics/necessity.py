@@ -7,10 +7,10 @@ from scipy import stats
 
 from ctxnet.statistics.basis import ALONE
 from ctxnet.statistics.cohort import Cohort
+from ctxnet.statistics.limits import SMALLEST_SHARE
 from ctxnet.statistics.screening import Features, score_p_values
 
 _RATE = 0.01  # of false discoveries. Screening is lax, but users read these as findings.
-_RIDGE = 1e-4  # of a term's own variance, since the indicators of all levels are collinear
 
 
 class Screened(NamedTuple):
@@ -35,7 +35,7 @@ class Screened(NamedTuple):
         owners = np.column_stack([sources[first_columns], sources[second_columns]])
         values = sampling.standardize(cohort.basis.evaluate(cohort.context[cohort.judged], terms))
         weighted = sampling.weighted(values).astype(float)
-        gram = weighted.T @ weighted / len(values) + _RIDGE * np.eye(len(terms))
+        gram = weighted.T @ weighted / len(values) + SMALLEST_SHARE * np.eye(len(terms))
         while len(kept):
             left = np.flatnonzero(np.isin(owners, kept).all(1))
             blocks = [np.flatnonzero((owners[left] == source).any(1)) for source in kept]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxnet.cohort.storage.records import Record, saved_as
+from ctxnet.statistics.basis import MARGIN
+from ctxnet.statistics.limits import TINY
 
 _QUANTILE = 0.995  # so that one training row in 200 would be flagged
-_RANGE_MARGIN = 0.25  # as far as the basis extrapolates
 _RIDGE = 0.01  # keeps distances finite where columns are collinear, as indicators are
-_TINY = 1e-9
 
 
 @saved_as("novelty")
@@ -31,8 +31,8 @@ class Novelty(Record):
         whitening = directions / np.sqrt(variances.clip(0) + _RIDGE)
         distances = np.square(used @ whitening).sum(1)
         # Each training row has shaped the covariance in its own favour, and a new row has not.
-        held_out = distances / np.maximum(1 - distances / len(used), _TINY)
-        margin = _RANGE_MARGIN * (high - low)
+        held_out = distances / np.maximum(1 - distances / len(used), TINY)
+        margin = MARGIN * (high - low)
         bounds = np.array([low - margin, high + margin])
         return cls(columns, bounds, whitening, float(np.quantile(held_out, _QUANTILE, method="higher")))
 

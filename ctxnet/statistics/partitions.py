@@ -6,19 +6,19 @@ from ctxnet.cohort.jobs.memory import check_memory
 from ctxnet.cohort.statistics.splits import group_folds
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.covariance import shrunk_covariance
+from ctxnet.statistics.limits import TINY
 
 NO_PART = -1
 _FOLDS = 4
 _PRIOR_SIZES_PER_GENE = (0.25, 0.5, 1, 2, 4, 8, 16, 64, 1e6)
 _JITTER = 1e-6
-_TINY = 1e-12  # the weight of an empty part, so that nothing is divided by zero
 _BYTES_PER_ENTRY = 32  # four float64 copies of each matrix
 
 
 def part_means(centred: np.ndarray, weights: np.ndarray, parts: np.ndarray, n_parts: int) -> np.ndarray:
     """(n_parts + 1, p) means. The last, for samples in no part, is zero."""
     membership = (parts == np.arange(n_parts + 1)[:, None]) * weights
-    return membership @ centred / np.maximum(membership.sum(1, keepdims=True), _TINY)
+    return membership @ centred / np.maximum(membership.sum(1, keepdims=True), TINY)
 
 
 def _scatters(x: np.ndarray, weights: np.ndarray, parts: np.ndarray, n_parts: int) -> tuple[np.ndarray, ...]:
@@ -74,4 +74,4 @@ def part_covariances(
         size = _prior_size(centred, cohort, parts, n_parts, pairwise)
         return (scatters + size * pooled) / (counts + size)
     enough = np.bincount(parts[parts != NO_PART], minlength=n_parts + 1)[:, None, None] > p + 1
-    return np.where(enough, scatters / np.maximum(counts, _TINY) + _JITTER * pooled, pooled)
+    return np.where(enough, scatters / np.maximum(counts, TINY) + _JITTER * pooled, pooled)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctxnet.statistics.limits import SMALLEST_SHARE, TINY
 from ctxnet.statistics.sampling import Sampling
 
 _RELEVANCE_ITERATIONS = 10  # by then useless features have fallen below the limit
@@ -11,10 +12,8 @@ _RELEVANCE_ITERATIONS = 10  # by then useless features have fallen below the lim
 _NEGLIGIBLE = 0.02
 # Priors start at so many sampling variances, which hardly shrinks.
 _FIRST_VARIANCE = 10
-# Floors for a row that is fitted exactly, a target that is, and a feature that the data say nothing of.
+# Floors for a row that is fitted exactly, and for a feature that the data say nothing of.
 _LEAST_UNEXPLAINED_LEVERAGE = 1e-3
-_LEAST_NOISE_SHARE = 1e-4
-_LEAST_NOISE = 1e-12
 _LEAST_DETERMINED = 1e-9
 
 
@@ -67,7 +66,7 @@ def relevances(features: np.ndarray, targets: np.ndarray, sampling: Sampling) ->
         inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + np.diag(1 / variances[kept]))
         slopes = inverse @ products[kept]
         unexplained = totals - (slopes * products[kept]).sum(0)
-        noise = np.maximum(unexplained, _LEAST_NOISE_SHARE * totals + _LEAST_NOISE) / counts.sum()
+        noise = np.maximum(unexplained, SMALLEST_SHARE * totals + TINY) / counts.sum()
         determined = 1 - np.diag(inverse) / variances[kept]
         variances[kept] = (slopes**2 / noise).mean(1) / np.maximum(determined, _LEAST_DETERMINED)
         variances[variances * np.diag(gram) < _NEGLIGIBLE] = 0

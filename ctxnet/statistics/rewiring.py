@@ -16,6 +16,7 @@ from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.counts import count_influences, fit_count_moments
 from ctxnet.statistics.covariance import fill_gaps, shrunk_covariance
 from ctxnet.statistics.influence import edge_influences, tempered
+from ctxnet.statistics.limits import TINY
 from ctxnet.statistics.moments import ContextRegression, remove_deviations, remove_means
 from ctxnet.statistics.sampling import Sampling
 from ctxnet.statistics.values import at_floor, dithered, fit_detection, is_expressed
@@ -32,9 +33,6 @@ _FEWEST_DIFFERENT_ROWS = 6  # three in each half
 # Below these shares, a function that is adjusted for, or one that is tested, repeats the others.
 _FIXED_TOLERANCE = 1e-5
 _TESTED_TOLERANCE = 1e-3
-# Added to standard deviations and to sums of squares, so that nothing is divided by zero.
-_TINY_DEVIATION = 1e-12
-_TINY = 1e-30
 
 
 class Functions(NamedTuple):
@@ -83,7 +81,7 @@ def context_functions(cohort: Cohort, sources: np.ndarray, adjusted: np.ndarray)
         values[number] -= (earlier @ values[number]) @ earlier
         size = np.linalg.norm(values[number])
         kept[number] = size > _TESTED_TOLERANCE * sizes[number]
-        values[number] /= max(size, _TINY)
+        values[number] /= max(size, TINY)
     return Functions(values[kept].T, term_sources[kept], _CURVE_WEIGHTS[terms[kept, 1]], fixed)
 
 
@@ -178,7 +176,7 @@ def half(
     def scored(pairs: Pairs) -> Half:
         influences = influences_on(pairs)
         influences *= trust
-        influences = _project_out(influences / (influences.std(0) + _TINY_DEVIATION), fixed)
+        influences = _project_out(influences / (influences.std(0) + TINY), fixed)
         return Half(tested, influences, tested.T @ influences, sampling)
 
     return scored
@@ -198,10 +196,10 @@ def _one_sided(evidence: np.ndarray, sampling: Sampling) -> np.ndarray:
     """Upper-tail p-values of the sums of the rows' terms: self-normalised, or with groups by Student's t."""
     total = evidence.sum(0, dtype=float)
     if sampling.blocks is None:
-        return special.ndtr(-total / (np.linalg.norm(evidence, axis=0) + _TINY))
+        return special.ndtr(-total / (np.linalg.norm(evidence, axis=0) + TINY))
     sums = np.array([evidence[rows].sum(0, dtype=float) for rows in sampling.blocks])
     degrees = len(sums) - 2  # a label on groups has cost a mean and a slope
-    return special.stdtr(degrees, -total / (len(sums) * sums.std(0) / np.sqrt(degrees) + _TINY))
+    return special.stdtr(degrees, -total / (len(sums) * sums.std(0) / np.sqrt(degrees) + TINY))
 
 
 def column_p_values(functions: Functions, runs: Iterable[tuple[Half, ...]]) -> tuple[float, np.ndarray]:
@@ -241,12 +239,10 @@ def _squared_scores(halves: tuple[Half, ...], mixing: np.ndarray | None = None) 
             squares = squares + np.square(values[rows].T @ part.influences[rows])
             n_blocks += 1
     if any(part.sampling.blocks is None for part in halves):
-        return np.square(scores) / (np.maximum(squares, least) + _TINY)
+        return np.square(scores) / (np.maximum(squares, least) + TINY)
     degrees = n_blocks - 1 - len(halves)
     variances = np.maximum((squares - np.square(scores) / n_blocks) * n_blocks / degrees, least)
-    return (degrees - 0.5) * np.log1p(
-        np.square(scores) / (variances + _TINY) / degrees
-    )  # Student's t, made normal
+    return (degrees - 0.5) * np.log1p(np.square(scores) / (variances + TINY) / degrees)  # Student's t, made normal
 
 
 def edge_p_values(functions: Functions, halves: tuple[Half, ...], drivers: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.core import NetworkClass
 from ctxnet.statistics.archetypes import Archetypes
 from ctxnet.statistics.covariance import standard_form
-from ctxnet.statistics.limits import ENTRIES_AT_ONCE, SMALLEST_EIGENVALUE
+from ctxnet.statistics.limits import ENTRIES_AT_ONCE, SMALLEST_SHARE
 
 _VECTORS_PER_SAMPLE = 4  # about how many (p,) arrays `joint_errors` holds for each sample
 
@@ -22,14 +22,14 @@ def signed_root(networks: np.ndarray) -> np.ndarray:
 def positive_definite(matrices: np.ndarray) -> np.ndarray:
     """Symmetric (n, p, p) matrices, with any eigenvalue that is not safely positive made so."""
     try:
-        np.linalg.cholesky(matrices - SMALLEST_EIGENVALUE * np.eye(matrices.shape[-1]))
+        np.linalg.cholesky(matrices - SMALLEST_SHARE * np.eye(matrices.shape[-1]))
         return matrices
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(matrices)
     largest = np.abs(values).max(-1, keepdims=True)
-    floors = SMALLEST_EIGENVALUE * np.maximum(1, largest / matrices.shape[-1])
+    floors = SMALLEST_SHARE * np.maximum(1, largest / matrices.shape[-1])
     repaired = (vectors * np.maximum(np.abs(values), floors)[:, None]) @ vectors.swapaxes(1, 2)
-    is_positive = values[:, :1, None] >= SMALLEST_EIGENVALUE
+    is_positive = values[:, :1, None] >= SMALLEST_SHARE
     return np.where(is_positive, matrices, (repaired + repaired.swapaxes(1, 2)) / 2)
 
 

@@ -10,11 +10,10 @@ from scipy import special, stats
 
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.statistics.basis import ALONE, Basis, product_terms
-from ctxnet.statistics.limits import TINY
+from ctxnet.statistics.limits import MOST_TARGETS, TINY
 from ctxnet.statistics.regression import fit_ridge, relevances
 from ctxnet.statistics.sampling import Sampling
 
-_MOST_TARGETS = 5000  # evenly spaced ones stand for the rest
 _MOST_PER_ROUND = 300  # relevance costs the cube of the terms
 _INTERACTING_COLUMNS = 50  # which make 1,225 products
 _TERMS_AT_ONCE = 2000  # which bounds memory
@@ -155,7 +154,7 @@ def screen(
     Each round adds the terms that correlate with what is still unexplained, and drops those that the
     others make redundant. Columns that are `likely`, having mattered to something else, face a laxer test.
     """
-    step = math.ceil(targets.shape[1] / _MOST_TARGETS)
+    step = math.ceil(targets.shape[1] / MOST_TARGETS)
     targets = sampling.standardize(targets[:, ::step])
     features = Features.none(basis)
     errors = targets

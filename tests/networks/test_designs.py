@@ -10,7 +10,9 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression
 
 import ctxnet
+from ctxnet.cohort.tables import as_table
 from ctxnet.estimators.inputs import prior_matrix, training_data
+from ctxnet.fitting.newcomers import fit_newcomers
 from ctxnet.statistics.cohort import Cohort
 from ctxnet.statistics.covariance import pooled_network
 from ctxnet.statistics.intervals import Intervals, main_axes
@@ -98,6 +100,16 @@ def test_a_new_level_is_predicted_by_how_levels_differ(rng):
         "the mean of the others leaves 1.2, and the cohort's mean about 17"
     )
     assert np.abs(model.mean_network(C[known])).max(axis=None) < 0.1
+
+
+@pytest.mark.parametrize("pairwise", [False, True])
+def test_a_new_level_gets_the_edges_that_levels_share_and_not_those_of_a_large_one(pairwise, rng):
+    disease = np.r_[np.zeros(4000, int), np.arange(1200) % 12 + 1]
+    X = np.c_[with_edge(np.full(5200, 0.7), 2, rng), with_edge(0.9 * (disease == 0), 2, rng)]
+    X = np.c_[X, 3 * rng.normal(size=(13, 2))[disease] + rng.normal(size=(5200, 2))]
+    data = training_data(pd.Series(disease.astype(str)), as_table(X, "X"), None, None, None, rescale=True)
+    network = fit_newcomers(data, pairwise, rng).network
+    assert network[0, 1] > 0.45 and abs(network[2, 3]) < 0.15
 
 
 def screened(context, targets, weights, groups):
