@@ -25,7 +25,7 @@ class Study(NamedTuple):
 
 
 def _expression(correlations: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Genes 0 and 1, 2 and 3 and on have these correlations; the rest, their stratum's network. Variances are 1."""
+    """Genes 0 and 1, 2 and 3 and on have these correlations; the rest, their stratum's network."""
     paired, correlations = 2 * N_CHANGED, correlations[:, None]
     x = rng.normal(size=(len(strata), P))
     x[:, 1:paired:2] = correlations * x[:, :paired:2] + np.sqrt(1 - correlations**2) * x[:, 1:paired:2]

@@ -19,7 +19,6 @@ from benchmarks.peers import r_nebula
 from benchmarks.report import data_folder, median_seconds, run_parts, show, timed
 from benchmarks.subtypes import cohorts, show_with_mean
 from ctxnet.cohort import simulated
-from ctxnet.cohort.jobs.devices import make_room_for_programs
 from experiments import data as real
 from nebula_jax import Graph, Nebula, core
 from nebula_jax.core import gibbs, vb
@@ -120,7 +119,6 @@ def real_cohorts() -> None:
     rows = {}
     for name, cohort in cohorts().items():
         rows[name] = _chains(cohort.prepared, cohort.labels)
-        make_room_for_programs()
     show_with_mean("Four default chains from each kind of start:", rows)
     show(f"Cohorts with every R-hat at most {AGREED}:", pd.DataFrame(rows).T.filter(like="R-hat").le(AGREED).sum())
 

@@ -5,8 +5,6 @@ import jax
 import pytest
 from hypothesis import settings
 
-from ctxnet.cohort.jobs.devices import make_room_for_programs
-
 pytest_plugins = ["tests.cohorts"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -23,6 +21,7 @@ def compilation_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     own = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
     folder = os.environ.get("CTXNET_TEST_CACHE", str(own))
+    os.environ["CTXNET_CACHE"] = folder
     os.environ |= {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -38,7 +37,8 @@ def data_folder():
 
 @pytest.fixture(scope="module", autouse=True)
 def room_for_programs():
-    make_room_for_programs()
+    """The tests of the core call `jax.jit` on so many shapes that memory mappings would run out."""
+    jax.clear_caches()
 
 
 @pytest.fixture

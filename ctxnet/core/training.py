@@ -12,7 +12,7 @@ import optax
 
 # Validation rows are scored so many at a time, which bounds memory and changes no result.
 _VALIDATION_BATCH = 256
-# The parameters, the optimizer's state and the number of steps taken.
+# The parameters, the optimizer's state and the epoch's loss so far.
 _Carry = tuple[optax.Params, optax.OptState, jax.Array]
 
 
@@ -104,11 +104,16 @@ class Settings(NamedTuple):
         penalties: passed to the objective: `Penalties` for a `Contextualized` one.
         learning_rate: the optimizer's step size. Default 0.001.
         patience: early stopping ends a fit after so many epochs without a new best. Default 5.
+        n_epochs: the fit ends, and any decay reaches zero, after so many. By default and at most `max_epochs`.
+        n_train_rows: only so many of the first training rows are used, so that padding the rest changes
+            nothing. By default all are.
     """
 
     penalties: chex.ArrayTree
     learning_rate: chex.Numeric = 1e-3
     patience: chex.Numeric = 5
+    n_epochs: chex.Numeric | None = None
+    n_train_rows: chex.Numeric | None = None
 
 
 @dataclass(frozen=True)
@@ -227,33 +232,44 @@ def init(
     )
 
 
+def _n_epochs(trainer: Trainer, settings: Settings) -> chex.Numeric:
+    return trainer.max_epochs if settings.n_epochs is None else jnp.minimum(settings.n_epochs, trainer.max_epochs)
+
+
+def _shuffled(key: jax.Array, rows: Rows, n_used: chex.Numeric) -> Rows:
+    """The first rows in a random order, which does not depend on how many follow them without any weight."""
+    is_used = jnp.arange(len(rows.numbers)) < n_used
+    ranks = jnp.where(is_used, jax.random.bits(key, is_used.shape, jnp.uint32), ~jnp.uint32(0))
+    return _take(rows._replace(weights=rows.weights * is_used), jnp.argsort(ranks))
+
+
 def _train_epoch(
     trainer: Trainer, state: TrainState, samples: chex.ArrayTree, rows: Rows, settings: Settings
 ) -> TrainState:
     key, shuffle_key = jax.random.split(state.key)
-    order = jax.random.permutation(shuffle_key, len(rows.numbers))
-    batches = _batches(_take(rows, order), trainer.batch_size)
-    n_batches = len(batches.numbers)
+    n_used = len(rows.numbers) if settings.n_train_rows is None else settings.n_train_rows
+    batches = _batches(_shuffled(shuffle_key, rows, n_used), trainer.batch_size)
+    n_batches = (n_used + trainer.batch_size - 1) // trainer.batch_size
     optimizer = trainer.optimizer(settings.learning_rate)
-    decay = optax.cosine_decay_schedule(1.0, trainer.max_epochs * n_batches)
 
     def objective(params: chex.ArrayTree, batch: Rows) -> tuple[jax.Array, jax.Array]:
         losses = _losses(trainer, params, samples, batch.numbers, settings)
         share = jnp.sum(losses * batch.weights)
         return n_batches * share + trainer.objective.penalty(params, settings.penalties), share
 
-    def step(carry: _Carry, batch: Rows) -> tuple[_Carry, jax.Array]:
-        params, optimizer_state, count = carry
-        gradient, share = jax.grad(objective, has_aux=True)(params, batch)
+    def step(number: jax.Array, carry: _Carry) -> _Carry:
+        params, optimizer_state, loss = carry
+        gradient, share = jax.grad(objective, has_aux=True)(params, _take(batches, number))
         gradient = jax.lax.optimization_barrier(gradient)  # or XLA computes it anew for each of Adam's moments
         updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)
         if trainer.cosine_decay:
-            updates = optax.tree.scale(decay(count), updates)
-        return (optax.apply_updates(params, updates), optimizer_state, count + 1), share
+            progress = (state.epoch + number / n_batches) / _n_epochs(trainer, settings)
+            updates = optax.tree.scale((1 + jnp.cos(jnp.pi * progress)) / 2, updates)
+        return optax.apply_updates(params, updates), optimizer_state, loss + share.astype(loss.dtype)
 
-    start = (state.params, state.optimizer_state, state.epoch * n_batches)
-    (params, optimizer_state, _), shares = jax.lax.scan(step, start, batches)
-    train_losses = state.train_losses.at[state.epoch].set(shares.sum())
+    start = (state.params, state.optimizer_state, jnp.zeros_like(state.train_losses[0]))
+    params, optimizer_state, loss = jax.lax.fori_loop(0, n_batches, step, start)
+    train_losses = state.train_losses.at[state.epoch].set(loss)
     return state._replace(params=params, optimizer_state=optimizer_state, key=key, train_losses=train_losses)
 
 
@@ -282,7 +298,7 @@ def _validate(
         kept_losses=kept_losses,
         validation_losses=state.validation_losses.at[state.epoch].set(loss),
         diverged=diverged,
-        done=diverged | out_of_patience | (epoch >= trainer.max_epochs),
+        done=diverged | out_of_patience | (epoch >= _n_epochs(trainer, settings)),
     )
 
 

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -20,11 +19,13 @@ from ctxnet.cohort.errors import DivergenceError
 from ctxnet.cohort.jobs.checkpoints import describe_program
 from ctxnet.cohort.jobs.devices import SAMPLES, along, shard
 from ctxnet.cohort.jobs.execution import Execution
+from ctxnet.cohort.jobs.programs import bucket, program
 from ctxnet.cohort.statistics.splits import Fold
 from ctxnet.core.model import Parameters
 from ctxnet.fitting.candidates import Candidate, RidgeUnits
 from ctxnet.fitting.constants import CONSTANTS
 from ctxnet.fitting.members import Ensemble, Member
+from ctxnet.fitting.padding import Padding
 from ctxnet.fitting.resampling import member_fold, padded_splits, search_folds
 from ctxnet.fitting.stacking import Trial, choose_members
 from ctxnet.statistics.cohort import Cohort
@@ -32,6 +33,7 @@ from ctxnet.statistics.cohort import Cohort
 # Progress, checkpoints and Ctrl-C happen between chunks of steps. Quick chunks are made longer.
 _STEPS_PER_CHUNK = 1000
 _SECONDS_PER_CHUNK = 1.0
+_EPOCHS_OF_HISTORY = 1024  # more than any default fit has, so that all share programs
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,14 @@ class _Job:
     settings: core.Settings
 
 
+class _Trained(NamedTuple):
+    """Finished jobs, and their samples. All are padded."""
+
+    members: list[Member]
+    states: list[core.TrainState]
+    samples: core.Samples
+
+
 def fit_ensemble(
     problem: Problem, cohort: Cohort, recipe: Recipe, rng: np.random.Generator, execution: Execution
 ) -> Ensemble:
@@ -99,19 +109,34 @@ def fit_ensemble(
     splits = padded_splits(folds, cohort.weights)
     member_splits, search_splits = splits[:n_members], splits[n_members:]
 
-    def train(
-        own: Problem, fits: list[tuple[Candidate, core.Split]]
-    ) -> tuple[list[Member], list[core.TrainState]]:
-        jobs = [_job(own, cohort, recipe, candidate, split, rng) for candidate, split in fits]
+    n_train_rows = max(len(fold.train) for fold in folds)
+    n_epochs = _n_epochs(len(cohort.groups), problem.steps, recipe)
+    padding = _padding(problem, recipe)
+
+    def train(own: Problem, fits: list[tuple[Candidate, core.Split]]) -> _Trained:
+        samples = padding.samples(own.samples)
+        on_devices = shard(samples, execution.mesh, SAMPLES)
+        models = [_model(own, recipe, candidate, padding) for candidate, _ in fits]
+        penalties = [_penalties(own, cohort, recipe, *fit) for fit in fits]
+        jobs = [
+            _job(*padding.objective(*posed), recipe, split, n_epochs, n_train_rows, rng)
+            for *posed, (_, split) in zip(models, penalties, fits)
+        ]
+        drawn = execution.runner.map_singly(_start, jobs, on_devices)
+        states = [padding.first_state(state, candidate) for state, (candidate, _) in zip(drawn, fits)]
         name = [repr(candidate) for candidate, _ in fits]
-        states = _train(jobs, shard(own.samples, execution.mesh, SAMPLES), execution, name, premise=own.samples)
-        return [Member.of(job.trainer, job.settings, state) for job, state in zip(jobs, states)], states
+        states = _train(jobs, states, on_devices, execution, name, premise=own.samples)
+        members = [
+            Member.of(model, given.origin, state.kept_params)
+            for model, given, state in zip(models, penalties, states)
+        ]
+        return _Trained(members, states, samples)
 
     def compare(fold: Fold, split: core.Split) -> tuple[Trial, list[core.TrainState]]:
         """Screened on the validation rows too, features of pure noise would predict those."""
         own = problem if problem.from_rows is None else problem.from_rows(fold.train)
-        candidates, states = train(own, list(product(problem.candidates, [split])))
-        return Trial.of(candidates, own.samples, split.validation), states
+        candidates, states, samples = train(own, list(product(problem.candidates, [split])))
+        return Trial.of(candidates, samples, split.validation), states
 
     chosen, search = np.zeros(n_members, int), None
     if problem.searches:
@@ -122,7 +147,8 @@ def fit_ensemble(
         search = search.assign(validation_loss=losses, members=np.bincount(chosen, minlength=len(search)))
 
     fits = [(problem.candidates[number], split) for number, split in zip(chosen, member_splits)]
-    members, states = train(problem, fits)
+    members, states, _ = train(problem, fits)
+    members = [padding.cropped(member, candidate.n_archetypes) for member, (candidate, _) in zip(members, fits)]
     for state in states:
         _check_converged(state, problem.empty_loss)
     return Ensemble.of(members, _history(states, validated=held_out is not None), search)
@@ -144,60 +170,84 @@ def _effective_size(cohort: Cohort, rows: np.ndarray) -> float:
     return weights.sum() ** 2 / (weights @ weights)
 
 
-def _job(
-    problem: Problem,
-    cohort: Cohort,
-    recipe: Recipe,
-    candidate: Candidate,
-    split: core.Split,
-    rng: np.random.Generator,
-) -> _Job:
-    encoder = recipe.encoder(candidate.n_archetypes) if candidate.n_archetypes else None
+def _padding(problem: Problem, recipe: Recipe) -> Padding:
+    """Nothing is known of what zeros would do to another encoder or optimizer."""
+    is_plain = recipe.encoder is core.LinearEncoder and recipe.optimizer is optax.adam
+    if not (is_plain and isinstance(problem.samples.context, np.ndarray)):
+        return Padding()
+    counts = None if problem.units is None else [candidate.n_archetypes for candidate in problem.candidates]
+    return Padding.for_linear_encoder(problem.loss, problem.samples, counts)
+
+
+def _model(problem: Problem, recipe: Recipe, candidate: Candidate, padding: Padding) -> core.Contextualized:
+    encoder = recipe.encoder(room) if (room := padding.room(candidate)) else None
     has_base = problem.units is not None or encoder is None
-    stops_early = recipe.patience is not None
-    trainer = core.Trainer(
-        core.Contextualized(problem.loss, encoder, candidate.convex, has_base),
-        recipe.batch_size,
-        _n_epochs(len(cohort.groups), problem.steps, recipe),
-        recipe.optimizer,
-        early_stopping=stops_early,
-        cosine_decay=not stops_early,
-    )
+    return core.Contextualized(problem.loss, encoder, candidate.convex, has_base)
+
+
+def _penalties(
+    problem: Problem, cohort: Cohort, recipe: Recipe, candidate: Candidate, split: core.Split
+) -> core.Penalties:
     rows = np.asarray(split.train.numbers)[np.asarray(split.train.weights) > 0]
     penalties = core.Penalties()
     if problem.units is not None:
         penalties = candidate.penalties(_effective_size(cohort, rows), problem.units)
     penalties = penalties._replace(l1=recipe.l1 or None, origin=problem.origin(candidate, rows))
-    settings = core.Settings(penalties, recipe.learning_rate, recipe.patience or 0)
-    settings = jax.tree.map(lambda number: np.asarray(number, np.float32), settings)
+    return jax.tree.map(lambda number: np.asarray(number, np.float32), penalties)
+
+
+def _job(
+    objective: core.Objective,
+    penalties: chex.ArrayTree,
+    recipe: Recipe,
+    split: core.Split,
+    n_epochs: int,
+    n_train_rows: int,
+    rng: np.random.Generator,
+) -> _Job:
+    stops_early = recipe.patience is not None
+    trainer = core.Trainer(
+        objective,
+        recipe.batch_size,
+        bucket(n_epochs, _EPOCHS_OF_HISTORY),
+        recipe.optimizer,
+        early_stopping=stops_early,
+        cosine_decay=not stops_early,
+    )
+    counts = map(np.int32, (recipe.patience or 0, n_epochs, n_train_rows))
+    settings = core.Settings(penalties, np.float32(recipe.learning_rate), *counts)
     return _Job(trainer, rng.integers(2**32, size=2, dtype=np.uint32), split, settings)
 
 
-# This runs once, and optimising its random-number code takes LLVM longer than a small fit.
-@partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
+@program(runs_briefly=True)
 def _start(job: _Job, samples: core.Samples) -> core.TrainState:
     return core.init(job.trainer, job.key, samples, job.split, job.settings)
 
 
+@program()
 def _advance(running: tuple[_Job, core.TrainState], samples: core.Samples, epochs: int) -> core.TrainState:
     job, state = running
     return core.run(job.trainer, state, samples, job.split, job.settings, epochs)
 
 
 def _train(
-    jobs: list[_Job], samples: core.Samples, execution: Execution, name: list[str], premise: core.Samples
+    jobs: list[_Job],
+    first_states: list[core.TrainState],
+    samples: core.Samples,
+    execution: Execution,
+    name: list[str],
+    premise: core.Samples,
 ) -> list[core.TrainState]:
     """Run every job to its end, side by side. `name` and `premise` are for checkpoints."""
     runner, bar = execution.runner, execution.bar
     bar.total = bar.n + len(jobs)
-    first_states = runner.map_singly(_start, jobs, samples)
     programs = []
     if execution.checkpoints.folder is not None:
         one_of_each = {job.trainer: (job, state) for job, state in zip(jobs, first_states)}
         programs = [describe_program(_advance, running, samples, 1) for running in one_of_each.values()]
     batch_sharding = along(execution.mesh, SAMPLES)
     jobs = [replace(job, trainer=replace(job.trainer, batch_sharding=batch_sharding)) for job in jobs]
-    epochs = math.ceil(_STEPS_PER_CHUNK * jobs[0].trainer.batch_size / len(jobs[0].split.train.numbers))
+    epochs = math.ceil(_STEPS_PER_CHUNK * jobs[0].trainer.batch_size / np.asarray(jobs[0].settings.n_train_rows))
 
     def advance(states: list[core.TrainState]) -> list[core.TrainState]:
         nonlocal epochs

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import chex
@@ -13,6 +12,7 @@ import pandas as pd
 from ctxnet import core
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.memory import check_memory
+from ctxnet.cohort.jobs.programs import program
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.cohort.tables import SampleOrder, TableLike
 from ctxnet.cohort.tables.design import Design
@@ -73,7 +73,7 @@ class ContextViews(Record):
         return context if self.features is None else encoder_inputs(self.features, context)
 
 
-@partial(jax.jit, static_argnums=0)
+@program(n_static=1)
 @jax.default_matmul_precision("highest")
 def _losses(
     loss: core.SampleModel, archetypes: Parameters, shared: Parameters, weights: jax.Array, x: chex.ArrayTree

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import chex
@@ -12,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from ctxnet import core
 from ctxnet.cohort.jobs.execution import Execution
+from ctxnet.cohort.jobs.programs import program
 from ctxnet.cohort.tables.design import Design
 from ctxnet.core.model import Parameters, sample_loss
 from ctxnet.fitting.candidates import Candidate, loss_candidates, loss_units
@@ -101,7 +101,7 @@ def _n_archetypes(most_useful: int, settings: LossSettings, recipe: Recipe) -> i
     return most_useful + 1 if settings.convex else most_useful  # weights that sum to one lose a dimension
 
 
-@partial(jax.jit, static_argnums=0)
+@program(n_static=1)
 def _gradients(loss: core.SampleModel, mixed: Parameters, shared: Parameters, x: chex.ArrayTree) -> jax.Array:
     def gradient(row: chex.ArrayTree) -> jax.Array:
         flat, _ = ravel_pytree(jax.grad(lambda mixed: sample_loss(loss, mixed, shared, row))(mixed))

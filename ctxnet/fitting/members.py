@@ -1,8 +1,6 @@
 """A trained ensemble as one linear model: the members' archetypes side by side."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import cast
 
 import chex
 import jax
@@ -10,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ctxnet import core
+from ctxnet.cohort.jobs.programs import program
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.core.model import Parameters, stack_on_base, with_origin
 
@@ -23,20 +22,18 @@ class Member(Record):
     params: core.Params
 
     @classmethod
-    def of(cls, trainer: core.Trainer, settings: core.Settings, state: core.TrainState) -> Member:
+    def of(cls, model: core.Contextualized, origin: Parameters | None, params: core.Params) -> Member:
         """Keep what prediction needs of a finished fit."""
-        params = state.kept_params
-        base = with_origin(params.base, settings.penalties.origin)
-        return cls(cast(core.Contextualized, trainer.objective), params._replace(base=base))
+        return cls(model, params._replace(base=with_origin(params.base, origin)))
 
 
-@partial(jax.jit, static_argnums=0)
+@program(n_static=1)
 def _weights(model: core.Contextualized, encoder: chex.ArrayTree, context: chex.ArrayTree) -> jax.Array:
     with jax.default_matmul_precision("highest"):
         return model.weights(core.Params(encoder, {}, {}, {}, {}), context)
 
 
-@partial(jax.jit, static_argnums=0)
+@program(n_static=1)
 def _constrained_stack(sample_model: core.SampleModel, base: Parameters, archetypes: Parameters) -> Parameters:
     return jax.vmap(sample_model.constrain)(stack_on_base(base, archetypes) if base else archetypes)
 

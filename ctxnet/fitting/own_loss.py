@@ -11,6 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ctxnet import core
+from ctxnet.cohort.jobs.programs import program
 from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables.columns import Columns
 from ctxnet.core.model import Parameters, sample_loss
@@ -52,7 +53,7 @@ class FittedModel(ComposedRecord):
         return list(map(by_name, self.intervals.limits(self.parameters.weights(C), flat, level)))
 
 
-@partial(jax.jit, static_argnums=0)
+@program(n_static=1)
 @jax.default_matmul_precision("highest")
 def _derivatives(
     loss: core.SampleModel,

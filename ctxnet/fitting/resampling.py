@@ -1,7 +1,10 @@
 """The rows that each fit trains and is scored on. A group of rows, such as a patient's, stays together."""
 
+import math
+
 import numpy as np
 
+from ctxnet.cohort.jobs.programs import bucket
 from ctxnet.cohort.statistics.splits import Fold, bootstrap, hold_out
 from ctxnet.core import Rows, Split
 
@@ -25,9 +28,12 @@ def member_fold(groups: np.ndarray, fraction: float | None, resampled: bool, rng
 
 
 def padded_splits(folds: list[Fold], weights: np.ndarray) -> list[Split]:
-    """Splits of one shape, and so of one compiled program."""
-    n_train = max(len(fold.train) for fold in folds)
-    n_validation = max(1, *(len(fold.held_out) for fold in folds))
+    """Splits of one shape, which cohorts of nearby sizes have too, and so of one compiled program."""
+    n_train = bucket(max(len(weights), *(len(fold.train) for fold in folds)))
+    n_validation = 1
+    if most_held_out := max(len(fold.held_out) for fold in folds):
+        share = 2.0 ** math.ceil(math.log2(most_held_out / len(weights)))
+        n_validation = math.ceil(share * bucket(len(weights)))
 
     def padded(rows: np.ndarray, length: int) -> Rows:
         padded_weights = np.pad(weights[rows], (0, length - len(rows))).astype(np.float32)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ctxnet import core
+from ctxnet.cohort.jobs.programs import program
 from ctxnet.cohort.storage.records import saved_as
 from ctxnet.cohort.tables import TableLike
 from ctxnet.cohort.tables.columns import Columns
@@ -20,7 +21,11 @@ from ctxnet.statistics.moments import ContextRegression, remove_deviations
 from ctxnet.statistics.values import is_expressed
 
 FitLoss = Callable[[core.SampleModel, LossData], FittedLoss]
-_cut_cycles = jax.jit(jax.vmap(core.family.acyclic))
+
+
+@program()
+def _cut_cycles(networks: jax.Array) -> jax.Array:
+    return jax.vmap(core.family.acyclic)(networks)
 
 
 def cut_cycles(networks: np.ndarray) -> np.ndarray:

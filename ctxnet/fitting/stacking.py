@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ctxnet import core
+from ctxnet.cohort.jobs.programs import program
 from ctxnet.cohort.statistics.splits import spaced_rows
 from ctxnet.core.model import Parameters, sample_loss
 from ctxnet.fitting.members import Member
@@ -21,7 +22,7 @@ _ROWS_AT_ONCE = 16  # each has a whole network for every average
 
 
 class Trial(NamedTuple):
-    """The candidates as trained without one fold; and that fold's samples and (n,) weights."""
+    """The candidates as trained without one fold; and that fold's (n,) weights and its samples, padded."""
 
     candidates: list[Member]
     samples: core.Samples
@@ -30,8 +31,9 @@ class Trial(NamedTuple):
     @classmethod
     def of(cls, candidates: list[Member], samples: core.Samples, rows: core.Rows) -> Trial:
         """For these validation rows of all samples."""
-        some = spaced_rows(len(rows.numbers), _MOST_ROWS)
-        numbers = np.asarray(rows.numbers)[some]
+        weighted = np.flatnonzero(rows.weights)
+        some = weighted[spaced_rows(len(weighted), _MOST_ROWS)]
+        numbers = np.resize(np.asarray(rows.numbers)[some], min(len(rows.numbers), _MOST_ROWS))
         return cls(candidates, jax.tree.map(lambda table: table[numbers], samples), np.asarray(rows.weights)[some])
 
     def losses(self, shares: np.ndarray) -> np.ndarray:
@@ -39,7 +41,7 @@ class Trial(NamedTuple):
         models = tuple(candidate.model for candidate in self.candidates)
         params = [candidate.params for candidate in self.candidates]
         losses = _losses_of_averages(models, params, self.samples, shares.astype(np.float32))
-        return self.weights.astype(float) @ np.asarray(losses)
+        return self.weights.astype(float) @ np.asarray(losses)[: len(self.weights)]
 
 
 def _parameters(
@@ -55,8 +57,7 @@ def _parameters(
     return mixed, side
 
 
-# This runs a few times only, so compiling it takes longer than running it.
-@partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 1})
+@program(n_static=1)
 def _losses_of_averages(
     models: tuple[core.Contextualized, ...], params: list[core.Params], samples: core.Samples, shares: jax.Array
 ) -> jax.Array:

@@ -217,7 +217,7 @@ def _largest_change(old: State, new: State) -> jax.Array:
     """The furthest that a responsibility or a selection probability moved."""
     selection_change = jnp.abs(jnp.hstack(new.selection) - jnp.hstack(old.selection)).max()
     # Selection logits are differences of sums over all samples, so rounding alone keeps them moving this far.
-    rounding = 8 * jnp.finfo(selection_change.dtype).eps * len(new.responsibilities)
+    rounding = 8 * jnp.finfo(selection_change.dtype).eps * new.responsibilities.sum()
     selection_change *= selection_change > rounding
     return jnp.maximum(selection_change, jnp.abs(new.responsibilities - old.responsibilities).max())
 

@@ -14,14 +14,15 @@ from jax.tree_util import Partial
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.devices import pad_rows, stack, unstack
 from ctxnet.cohort.jobs.execution import Execution
+from ctxnet.cohort.jobs.programs import program
 from nebula_jax.core import Prior, gibbs, vb
 from nebula_jax.core.families.factor_held import held
 from nebula_jax.core.kernel import KernelState, NebulaGibbs
 from nebula_jax.fitting.chain_starts import draw_keys, first_states
+from nebula_jax.fitting.padding import NEVER_SELECTED
 from nebula_jax.fitting.prediction import Snapshot
 from nebula_jax.fitting.problem import Problem
 from nebula_jax.fitting.settings import Settings, searches
-from nebula_jax.fitting.setup import NEVER_SELECTED
 from nebula_jax.statistics import draws as summaries
 
 _SWEEPS_AT_ONCE = 20
@@ -88,7 +89,7 @@ def _with_nodes(kernel: NebulaGibbs, chain: KernelState, arguments: tuple) -> tu
     return chain, chain.draw
 
 
-@jax.jit
+@program()
 def _sweeps(chain: AnyChain, step: Partial, reference: jax.Array) -> tuple[AnyChain, dict, jax.Array]:
     return gibbs.repeat(step, chain, _SWEEPS_AT_ONCE, reference)
 
@@ -113,7 +114,7 @@ class Sampler:
         sweeps = self.n_warmup + self.thin * np.arange(1, self.n_draws + 1) - 1
         bar = self.execution.bar
         bar.total = bar.n + sweeps[-1] // _SWEEPS_AT_ONCE + 1 + _SUMMARY_CHUNKS
-        like = _sweeps.eval_shape(unstack(chains)[0], self.step, reference)[1]
+        like = jax.eval_shape(_sweeps, unstack(chains)[0], self.step, reference)[1]
         like["assignments"] = like["assignments"].update(dtype=np.int16)
         leading = len(chains.state.assignments), self.n_draws
         kept = {name: np.zeros(leading + leaf.shape[1:], leaf.dtype) for name, leaf in like.items()}

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -30,6 +31,7 @@ class Contrasts(NamedTuple):
         rest_but_rival: with the samples of neither. With two clusters there are none, and this is `rest`.
         counts: (H, p) the clusters' observed samples.
         log_columns: the logarithm of the number of columns that each feature picked from.
+        n_features: how many of the p come before any that only pad.
     """
 
     rest: Contrast
@@ -37,6 +39,7 @@ class Contrasts(NamedTuple):
     rest_but_rival: Contrast
     counts: jax.Array
     log_columns: float
+    n_features: chex.Numeric
 
 
 def _contrast(own: jax.Array, others: jax.Array) -> Contrast:
@@ -62,11 +65,14 @@ def _contrast(own: jax.Array, others: jax.Array) -> Contrast:
     return Contrast(*(jnp.where(is_testable, values, 0).max(2) for values in (scores, sizes)))
 
 
-def contrasts(residuals: Statistics, observed: jax.Array, members: jax.Array, p: int) -> Contrasts:
+def contrasts(
+    residuals: Statistics, observed: jax.Array, members: jax.Array, p: int, n_features: chex.Numeric
+) -> Contrasts:
     """Of p features, for clusters with these (n, H) members."""
     n_clusters = members.shape[1]
     sums, squares = (totals.reshape(n_clusters, p, -1) for totals in residuals.sums(members))
     counts = jnp.broadcast_to(jnp.matmul(members.T, observed, precision="highest"), (n_clusters, p))
+    counts *= jnp.arange(p) < n_features
     own = jnp.stack(jnp.broadcast_arrays(sums, squares, counts[..., None]))
     others = own.sum(1, keepdims=True) - own
     rest = _contrast(own, others)
@@ -76,4 +82,4 @@ def contrasts(residuals: Statistics, observed: jax.Array, members: jax.Array, p:
     rivals = jnp.where(is_first, jnp.where(is_first, -1, rest.scores).argmax(0), first)
     without = _contrast(own, others - jnp.take_along_axis(own, rivals[None, ..., None], axis=1))
     without = Contrast(*(jnp.where(without.sizes > 0, *both) for both in zip(without, rest)))
-    return Contrasts(rest, rivals, without, counts, math.log(sums.shape[2]))
+    return Contrasts(rest, rivals, without, counts, math.log(sums.shape[2]), n_features)

@@ -8,12 +8,14 @@ import numpy as np
 from jax.scipy.special import logit
 from scipy import special, stats
 
+from ctxnet.cohort.jobs.programs import program
 from nebula_jax.core import Ising
 from nebula_jax.core.ising import mean_field
 from nebula_jax.core.model import by_modality
 from nebula_jax.core.observations import Statistics
 from nebula_jax.fitting.contrasts import Contrasts, contrasts
 from nebula_jax.fitting.marker_prior import USUAL_SHARE, marker_log_odds, median_widths
+from nebula_jax.fitting.padding import Padding
 
 _SWEEPS = 100
 _TOLERANCE = 1e-4
@@ -31,25 +33,28 @@ def _plain_tests(tests: Contrasts, flattery: jax.Array) -> tuple[jax.Array, jax.
     """(H, p) log Bayes factors for a shift from the cohort's mean with a unit Gaussian prior, and log p-values."""
     counts = tests.counts
     # Clusters lean toward the noise that they were found in. That widens the null, by the flattery at most.
-    scores = tests.rest.scores / median_widths(tests.rest.scores, flattery)
+    scores = tests.rest.scores / median_widths(tests, flattery)
     other_share = 1 - counts / jnp.maximum(counts.sum(0), 1)
     evidence = (scores * other_share * counts / (1 + counts) - jnp.log1p(counts)) / 2
     log_p_values = jnp.log(2) + jax.scipy.special.log_ndtr(-jnp.sqrt(scores))
     return evidence - tests.log_columns, log_p_values + tests.log_columns
 
 
-@jax.jit(static_argnames="widths")
+@program(n_static=1)
 def _smoothed(
+    widths: tuple[int, ...],
+    true_widths: jax.Array,
     residuals: tuple[Statistics, ...],
     observed: tuple[jax.Array, ...],
     members: jax.Array,
     flatteries: jax.Array,
     widest: jax.Array,
     ising: Ising,
-    widths: tuple[int, ...],
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Support starts from the plain markers. From even odds and the adapted prior, noise would support itself."""
-    tests = [contrasts(own, seen, members, p) for own, seen, p in zip(residuals, observed, widths)]
+    tests = [
+        contrasts(own, seen, members, *both) for own, seen, *both in zip(residuals, observed, widths, true_widths)
+    ]
     evidence, log_p_values = (
         jnp.hstack(parts).astype(members.dtype) for parts in zip(*map(_plain_tests, tests, flatteries))
     )
@@ -73,7 +78,7 @@ def differences(
     flatteries: np.ndarray,
     widest: np.ndarray,
     ising: Ising,
-    widths: tuple[int, ...],
+    padding: Padding,
 ) -> Differences:
     """For the K occupied clusters, which come first among the (n, H) `members`.
 
@@ -84,8 +89,11 @@ def differences(
     prior that its neighbours in the graph give it (Genovese, Roeder and Wasserman 2006).
     """
     k = np.count_nonzero(members.any(0))
-    found = jax.device_get(_smoothed(residuals, observed, members, flatteries, widest, ising, widths))
-    selection, log_p_values, log_priors = (values[:k] for values in found)
+    widths = padding.padded_widths, np.array(padding.widths)
+    found = jax.device_get(
+        _smoothed(*widths, residuals, observed, members, flatteries, widest, padding.ising(ising))
+    )
+    selection, log_p_values, log_priors = (values[:k, padding.positions] for values in found)
     log_weights = special.log_softmax(log_priors.astype(float)) + np.log(log_priors.size)
     weighted = np.exp(np.minimum(log_p_values - log_weights, 0))
     return Differences(

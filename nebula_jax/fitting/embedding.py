@@ -1,15 +1,17 @@
 """The modalities' factors, joined into the one space in which partitions are sought."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from ctxnet.cohort.jobs.devices import pad_rows
+from ctxnet.cohort.jobs.programs import program
 from nebula_jax.core import Data, Family, Observations
 from nebula_jax.core.components import Components, leading_components
+from nebula_jax.core.families.base import among
 from nebula_jax.core.families.factor_updates import has_gaps
 from nebula_jax.core.observations import Statistics
 from nebula_jax.fitting.constants import Constants
@@ -20,19 +22,31 @@ _FEWEST_DIMENSIONS = 8
 _LEAST_SHARED = 0.02
 
 
-def _first_two_powers(family: Family, rows: Observations) -> tuple[jax.Array, jax.Array]:
-    standardized = family.standardized(rows)
+def _first_two_powers(
+    family: Family, features: jax.Array | None, rows: Observations
+) -> tuple[jax.Array, jax.Array]:
+    standardized = family.standardized(among(rows, features))
     return standardized, standardized**2
 
 
-@jax.jit
-def _standardized_statistics(family: Family, observations: Observations) -> Statistics:
-    return Statistics.of(Partial(_first_two_powers, family), observations)
+@program()
+def _standardized_statistics(family: Family, observations: Observations, features: jax.Array | None) -> Statistics:
+    return Statistics.of(Partial(_first_two_powers, family, features), observations)
+
+
+@program(n_static=1)
+def _leading_components(count: int, statistics: Statistics, present: jax.Array, *weighting: Any) -> Components:
+    return leading_components(statistics, present, count, *weighting)
+
+
+@program()
+def _sums(statistics: Statistics, weights: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    return statistics.sums(weights)
 
 
 def residual_statistics(family: Family, observations: Observations, data: Data) -> Statistics:
     """The Pearson residuals from the null, and their squares. A categorical feature has a column per category."""
-    return data.statistics if family.has_factors else _standardized_statistics(family, observations)
+    return data.statistics if family.has_factors else _standardized_statistics(family, observations, data.features)
 
 
 def components(
@@ -42,10 +56,11 @@ def components(
     observed = np.asarray(data.observed)
     n_columns = data._replace(statistics=residuals).n_features // len(mask)
     if has_gaps(data.observed):
-        values = borrow_from_neighbours(np.asarray(residuals.source[0]), observed.repeat(n_columns, axis=1))
+        values, present = np.array(residuals.source[0]), observed.any(1)
+        values[present] = borrow_from_neighbours(values[present], observed[present].repeat(n_columns, axis=1))
         residuals = Statistics((values, values**2), None)
-    spreads = np.repeat(np.asarray(family.spreads) * mask, n_columns).astype(observed.dtype)
-    return leading_components(residuals, observed.max(1), family.n_components, spreads, constants.emphasis)
+    spreads = np.repeat(np.asarray(jax.device_get(family).spreads) * mask, n_columns).astype(observed.dtype)
+    return _leading_components(family.n_components, residuals, observed.max(1), spreads, constants.emphasis)
 
 
 class View(NamedTuple):
@@ -67,9 +82,9 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, found: Components, n: int) -> View:
-        """Without any rows that only pad a mesh's shards, and with few of the components that are noise."""
+        """Without any rows that only pad, and with few of the components that are noise."""
         scores, variances, weights, total, rank = jax.device_get(found)
-        kept = slice(max(_FEWEST_DIMENSIONS, 2 * rank + 2))
+        kept = slice(min(n, max(_FEWEST_DIMENSIONS, 2 * rank + 2)))
         n_features = total - np.sum(variances[:rank] - 1)
         aspect = max(n_features / np.count_nonzero(weights), 1e-6)
         noise = noise_in_scores(variances[kept], aspect)
@@ -85,7 +100,7 @@ class View(NamedTuple):
         """
         unit = pad_rows(directions(self.scores.T).T, n_rows)
         weights = jax.device_put((unit, np.ones((n_rows, 1), unit.dtype)))
-        sums, squares = jax.device_get(residuals.sums(weights))
+        sums, squares = jax.device_get(_sums(residuals, weights))
         explained = sums**2 / np.maximum(squares, 1e-12)
         features_explained = explained.reshape(len(sums), p, -1).max(2).sum(1)  # each by its best category
         shares = np.maximum(1 - 1 / np.maximum(features_explained, 1), _LEAST_SHARED).astype(np.float32)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import logit
@@ -34,14 +35,17 @@ class _Prior(NamedTuple):
     widths: jax.Array
 
 
-def _some(values: jax.Array) -> jax.Array:
-    """Enough of the (H, p) values to estimate a prior from."""
-    return values[:, :: math.ceil(values.shape[1] / _FEATURES_FOR_PRIOR)]
+def _some(values: jax.Array, n_features: chex.Numeric, fill: float = 0) -> jax.Array:
+    """Enough of the (H, p) values to estimate a prior from, evenly spaced, and then the `fill`."""
+    step = (n_features - 1) // _FEATURES_FOR_PRIOR + 1
+    positions = step * jnp.arange(min(values.shape[1], _FEATURES_FOR_PRIOR))
+    return jnp.where(positions < n_features, values.at[:, positions].get(mode="clip"), fill)
 
 
-def median_widths(scores: jax.Array, widest: jax.Array) -> jax.Array:
-    """(H, 1) variances of the null that put its median at that of (H, p) squared scores, up to the (H,) widest."""
-    return jnp.clip(jnp.median(_some(scores), axis=1) / _MEDIAN_SCORE, 1, widest)[:, None]
+def median_widths(tests: Contrasts, widest: jax.Array) -> jax.Array:
+    """(H, 1) variances of the null that put its median at that of the squared scores, up to the (H,) widest."""
+    medians = jnp.nanmedian(_some(tests.rest.scores, tests.n_features, jnp.nan), axis=1)
+    return jnp.clip(medians / _MEDIAN_SCORE, 1, widest)[:, None]
 
 
 def _log_bayes_factors(contrast: Contrast, prior: _Prior) -> jax.Array:
@@ -66,6 +70,10 @@ def _log_odds(tests: Contrasts, support: jax.Array, prior: _Prior) -> tuple[jax.
 
 def _fitted_prior(tests: Contrasts, support: jax.Array, widest: jax.Array) -> _Prior:
     """By EM. The share is that of features without any support."""
+    first_widths = median_widths(tests, widest)
+    tests, support = jax.tree.map(
+        lambda values: _some(values, tests.n_features) if jnp.ndim(values) else values, (tests, support)
+    )
     scores, sizes = tests.rest
     counted = scores > 0
     both_scores, both_sizes = map(jnp.stack, zip(tests.rest, tests.rest_but_rival))
@@ -94,7 +102,7 @@ def _fitted_prior(tests: Contrasts, support: jax.Array, widest: jax.Array) -> _P
         )
 
     share = jnp.asarray(USUAL_SHARE, scores.dtype)
-    first = _Prior(share, usual_mean, (usual_mean / 2) ** 2, median_widths(scores, widest))
+    first = _Prior(share, usual_mean, (usual_mean / 2) ** 2, first_widths)
     return jax.lax.fori_loop(0, _EM_STEPS, step, first)
 
 
@@ -114,5 +122,4 @@ def marker_log_odds(tests: Contrasts, support: jax.Array, widest: jax.Array) -> 
         )
 
     tests = tests._replace(rest=paid(tests.rest), rest_but_rival=paid(tests.rest_but_rival))
-    some_tests = jax.tree.map(lambda values: _some(values) if jnp.ndim(values) else values, tests)
-    return _log_odds(tests, support, _fitted_prior(some_tests, _some(support), widest))[0]
+    return _log_odds(tests, support, _fitted_prior(tests, support, widest))[0]

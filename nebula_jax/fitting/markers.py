@@ -5,12 +5,13 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from ctxnet.cohort.jobs.programs import program
 from nebula_jax.core import Data, Family
 from nebula_jax.fitting.records import ByModality
 from nebula_jax.inputs.graph import text_names
 
 
-@jax.jit
+@program()
 def _effects(family: Family, data: Data, responsibilities: jax.Array) -> jax.Array:
     return family.effects(data, responsibilities)
 

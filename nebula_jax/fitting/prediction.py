@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from ctxnet.cohort.jobs.programs import program
 from ctxnet.cohort.storage.records import saved_as
 from nebula_jax.core import Data, Family, Observations, gibbs, vb
 from nebula_jax.core.families.factor_updates import has_gaps
@@ -36,14 +37,14 @@ class Snapshot(NamedTuple):
         return cls(gibbs.Sites(state.sticks, state.assignments[:0], selected, variables), shares)
 
 
-@jax.jit
+@program()
 def _prepare(families: tuple[Family, ...], observations: tuple[Observations, ...]) -> list[Data]:
     return [family.prepare(rows) for family, rows in zip(families, observations)]
 
 
-@jax.jit(static_argnames="learned")
+@program(n_static=1)
 def _assess(
-    state: vb.State, data: Sequence[Data], occupied: jax.Array, learned: bool
+    learned: bool, state: vb.State, data: Sequence[Data], occupied: jax.Array
 ) -> tuple[jax.Array, list[Misfits]]:
     modalities = list(zip(state.families, data, state.posteriors, state.selection))
     expected = [family.expect(own, posterior, selection) for family, own, posterior, selection in modalities]
@@ -59,12 +60,15 @@ def assess(
     state: vb.State, data: Sequence[Data], clusters: np.ndarray, learned: bool
 ) -> tuple[np.ndarray, list[Misfits]]:
     """(n, K) E log p(sample, cluster) less the baselines, and each modality's misfits in the best cluster."""
+    state = vb.without_samples(jax.device_get(state))  # whose shapes would make each fit's a new program
     occupied = np.isin(np.arange(len(state.selection[0])), clusters)
-    log_joint, misfits = jax.device_get(_assess(state, data, occupied, learned))
+    log_joint, misfits = jax.device_get(_assess(learned, state, data, occupied))
     return log_joint[:, clusters].astype(float), misfits
 
 
-_drawn = jax.jit(lambda sites, families, data: gibbs.log_joint(sites, families, data)[0])
+@program()
+def _drawn(sites: gibbs.Sites, families: Sequence[Family], data: Sequence[Data]) -> jax.Array:
+    return gibbs.log_joint(sites, families, data)[0]
 
 
 def _chunks(given: tuple[Observations, ...]) -> list[tuple[Observations, ...]]:

@@ -1,39 +1,49 @@
 """One data set on the device, and the ways of fitting it."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
 from ctxnet.cohort.jobs.devices import JOBS, SAMPLES, axis_size, pad_rows, padded_length, shard, stack
 from ctxnet.cohort.jobs.execution import Execution
+from ctxnet.cohort.jobs.programs import Program, program
 from nebula_jax.core import Data, Family, Observations, Prior, vb
 from nebula_jax.core.observations import Statistics
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.fitting.embedding import View, components, residual_statistics
+from nebula_jax.fitting.padding import Padding
 
 _ITERATIONS_PER_CHUNK = 20
 _HELD_ITERATIONS = 4
 _SWEEP_BYTES = 2**30
 _LARGE_BYTES = 2**26
 _SETTINGS_PER_CHUNK = 12
+_FEW_ENTRIES = 2**20
 
 
-@partial(jax.jit, static_argnames="fit_null")
-def _fitted(family: Family, observations: Observations, groups: jax.Array, fit_null: bool) -> Family:
+@program(n_static=1)
+def _fitted(fit_null: bool, family: Family, observations: Observations, groups: jax.Array) -> Family:
     return family.fit_null(observations, groups) if fit_null else family.anchored(observations)
 
 
-@jax.jit
-def _prepare(family: Family, observations: Observations) -> Data:
-    return family.prepare(observations)
+@program()
+def _prepare(family: Family, observations: Observations, features: jax.Array | None) -> Data:
+    return family.prepare(observations) if features is None else family.prepare(observations, features)
 
 
-@jax.jit
+@program(n_static=2)
+def _init(max_iterations: int, factorized: bool, *arguments: Any) -> vb.State:
+    return vb.init(*arguments, max_iterations=max_iterations, factorized=factorized)
+
+
+_run = Program(vb.run)
+
+
+@program()
 def _baseline(family: Family, observations: Observations) -> jax.Array:
     return family.prepare(observations).baseline
 
@@ -43,11 +53,11 @@ def _statistics_in_place(family: Family, values: jax.Array, rest: Observations) 
     return family.prepare(rest._replace(values=values)).statistics
 
 
-def prepare(family: Family, observations: Observations, in_place: bool = False) -> Data:
-    """`family.prepare`, compiled. `in_place` spends the memory of large values on the first statistic."""
+def _prepare_in_place(family: Family, observations: Observations) -> Data:
+    """`family.prepare`, which spends the memory of large values on the first statistic."""
     values = observations.values
-    if not (in_place and isinstance(values, jax.Array) and values.nbytes > _LARGE_BYTES):
-        return _prepare(family, observations)
+    if not (isinstance(values, jax.Array) and values.nbytes > _LARGE_BYTES):
+        return _prepare(family, observations, None)
     baseline = jax.block_until_ready(_baseline(family, observations))
     statistics = _statistics_in_place(family, values, observations._replace(values=None))
     return Data(statistics, baseline, observations.observed)
@@ -55,9 +65,10 @@ def prepare(family: Family, observations: Observations, in_place: bool = False) 
 
 @dataclass(frozen=True)
 class Problem:
-    """What every VB run on one data set shares. Any rows after the first `n` only pad the mesh's shards.
+    """What every VB run on one data set shares.
 
     Attributes:
+        prior: of the true features, where the families, the data and the states have the `padding`.
         residuals: each modality's from its null, to judge markers by; `None` if the model's selection serves.
     """
 
@@ -69,8 +80,19 @@ class Problem:
     max_iterations: int
     factorized: bool
     residuals: tuple[Statistics, ...] | None
-    n: int
+    padding: Padding
     mesh: jax.sharding.Mesh | None
+
+    @property
+    def n(self) -> int:
+        return self.padding.n
+
+    @cached_property
+    def _padded_prior(self) -> Prior:
+        return jax.device_put(self._padded(self.prior))
+
+    def _padded(self, prior: Prior) -> Prior:
+        return prior._replace(ising=self.padding.ising(prior.ising))
 
     @property
     def baseline(self) -> float:
@@ -83,11 +105,11 @@ class Problem:
             responsibilities = np.eye(self.max_clusters)[responsibilities]
         baseline = self.data[0].baseline
         first = shard(pad_rows(responsibilities.astype(baseline.dtype), len(baseline)), self.mesh, SAMPLES)
-        return vb.init(self.families, self.data, self.prior, first, self.max_iterations, self.factorized)
+        return _init(self.max_iterations, self.factorized, self.families, self.data, self._padded_prior, first)
 
     def advance(self, state: vb.State, steps: int) -> vb.State:
         """Up to `steps` more iterations."""
-        return vb.run(state, self.data, self.prior, self.settings, steps)
+        return _run(state, self.data, self._padded_prior, self.settings, steps)
 
     def finish(self, state: vb.State, bar: tqdm) -> vb.State:
         """Run to convergence or to the cap."""
@@ -110,7 +132,7 @@ class Problem:
         state = first
         for _ in range(_HELD_ITERATIONS):
             state = self.advance(state, 1)._replace(responsibilities=first.responsibilities)
-        return state._replace(change=state.change * 0)
+        return state._replace(change=np.zeros_like(state.change))
 
     def _is_unfinished(self, state: vb.State) -> bool:
         return bool(vb.unfinished(jax.device_get(state._replace(families=(), posteriors=())), self.settings))
@@ -122,14 +144,17 @@ class Problem:
         states = [self.start(start) for start in starts]
         while any(map(self._is_unfinished, states)):
             states = execution.runner.map(
-                vb.run, states, self.data, self.prior, self.settings, _ITERATIONS_PER_CHUNK
+                _run, states, self.data, self._padded_prior, self.settings, _ITERATIONS_PER_CHUNK
             )
             execution.bar.update()
         return max(states, key=_last_elbo)
 
     def sweep(self, number: int, start: np.ndarray, priors: list[Prior], execution: Execution) -> vb.Outcome:
         """The outcome of start `number` under each prior. They differ in their numbers, and not in their graph."""
-        jobs = [(prior.concentration, prior.ising.sparsity, prior.ising.couplings) for prior in priors]
+        jobs = [
+            (prior.concentration, prior.ising.sparsity, prior.ising.couplings)
+            for prior in map(self._padded, priors)
+        ]
         state = self.start(start)
         count = len(priors)
         runner = execution.runner
@@ -143,7 +168,9 @@ class Problem:
             due = np.arange(done, min(done + size, count))
             if runner.stacks_jobs:  # a smaller stack would be a new program
                 due = np.resize(due, size)
-            found = runner.map(_outcome, [jobs[k] for k in due], state, self.data, self.prior, self.settings)
+            found = runner.map(
+                _outcome, [jobs[k] for k in due], state, self.data, self._padded_prior, self.settings
+            )
             for store, values in zip(outcomes, stack(found)):
                 store[due] = values[:, 0]
             execution.bar.update(len(due))
@@ -165,6 +192,7 @@ def _last_elbo(state: vb.State) -> float:
     return np.nan_to_num(jax.device_get(state.elbos)[int(state.iteration) - 1], nan=-np.inf)
 
 
+@program()
 def _outcome(
     numbers: tuple[jax.Array, ...], state: vb.State, data: tuple[Data, ...], prior: Prior, settings: vb.Settings
 ) -> vb.Outcome:
@@ -186,6 +214,7 @@ class Prepared(NamedTuple):
 def prepare_modality(
     family: Family,
     observations: Observations,
+    features: np.ndarray | None,
     mask: np.ndarray | None,
     groups: np.ndarray,
     fit_null: bool,
@@ -195,23 +224,26 @@ def prepare_modality(
     """Fit the null within the (n, G) `groups`, and compute the statistics. Factors are those of the (p,) `mask`.
 
     Without a mask the modality has no say in the clusters, and so the model gets no factors of it.
+    `features` flags the p true columns, if there may be others.
     """
     padded_groups = pad_rows(groups, len(observations.sizes)).astype(observations.sizes.dtype)
-    family = _fitted(family, observations, padded_groups, fit_null)
+    family = _fitted(fit_null, family, observations, padded_groups)
     if not (embed or fit_null or family.has_factors):
-        return Prepared(family, jax.block_until_ready(prepare(family, observations, in_place=True)), None, None)
-    data = prepare(family, observations)
+        return Prepared(family, jax.block_until_ready(_prepare_in_place(family, observations)), None, None)
+    data = _prepare(family, observations, None if features is None else features.astype(padded_groups.dtype))
     residuals = residual_statistics(family, observations, data)
-    found = components(
-        family, residuals, data, np.ones(observations.values.shape[1], bool) if mask is None else mask, constants
-    )
+    width = observations.values.shape[1]
+    everything = np.ones(width, bool) if features is None else features
+    found = components(family, residuals, data, everything if mask is None else pad_rows(mask, width), constants)
     if family.has_factors:
         data = data._replace(
             components=found
             if mask is not None
-            else jax.tree.map(jnp.zeros_like, found)._replace(weights=found.weights)
+            else jax.tree.map(np.zeros_like, found)._replace(weights=found.weights)
         )
     view = View.of(found, len(groups))
     if constants.shares_discrete and family.likelihood_name in ("bernoulli", "categorical"):
-        view = view.shared(residuals, len(padded_groups), observations.values.shape[1])
-    return Prepared(family.sized_for(data), data, residuals, view)
+        view = view.shared(residuals, len(padded_groups), width)
+    # Where room for every factor costs little, cohorts of any rank share programs.
+    is_small = data.observed.shape[1] == 1 and len(padded_groups) * width <= _FEW_ENTRIES
+    return Prepared(family if is_small and features is not None else family.sized_for(data), data, residuals, view)

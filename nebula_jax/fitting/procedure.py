@@ -27,7 +27,7 @@ from nebula_jax.inputs.graph import Graph
 
 _START_DEVIATION = 0.01  # of the published random logits
 _LEVELS_BEYOND = 2  # the chosen one
-_CLUSTER_BUCKET = 4  # room for clusters comes in multiples of this, so that fits share compiled programs
+_CLUSTER_BUCKET = 8  # room for clusters comes in multiples of this, so that fits share compiled programs
 
 
 class Job(NamedTuple):

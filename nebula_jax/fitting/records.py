@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ctxnet.cohort.jobs.programs import bucket
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.cohort.tables.design import Design
 from nebula_jax.core import Observations, Prior, vb
@@ -51,13 +52,14 @@ class InputLayout(Record):
         results = []
         for rows in np.split(np.arange(inputs.n), range(size, inputs.n, size)):
             chunk = inputs if inputs.n <= size else inputs.take(rows)
+            n = min(bucket(len(rows)), size)
             with jax.enable_x64(dtype == np.float64):
                 observations = {
-                    number: chunk.observations(modality, self.design, dtype)
+                    number: chunk.observations(modality, self.design, dtype, (n, len(modality.features)))
                     for number, modality in enumerate(self.modalities)
                     if modality.name in chunk.tables
                 }
-                results.append(function(observations))
+                results.append([result[: len(rows)] for result in function(observations)])
         return list(map(np.concatenate, zip(*results)))
 
 

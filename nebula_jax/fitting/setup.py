@@ -11,6 +11,7 @@ from ctxnet.cohort.jobs.execution import Execution
 from nebula_jax.core import Family, Prior, vb
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.fitting.embedding import View
+from nebula_jax.fitting.padding import NEVER_SELECTED, Padding
 from nebula_jax.fitting.problem import Problem, prepare_modality
 from nebula_jax.fitting.records import InputLayout
 from nebula_jax.fitting.settings import Settings, searches
@@ -22,7 +23,6 @@ from nebula_jax.inputs.priors import drivers, ising_prior, per_modality, sparsit
 
 _DISFAVOURED = 10  # features whose eta exceeds the lowest by more than this do not shape the factors
 _FEATURES_WITHOUT_SURCHARGE = 1000
-NEVER_SELECTED = 1e9  # as an eta
 # The published fit takes selection to its fixed point in every iteration. A fit of every level cannot afford to.
 _PUBLISHED_ISING_SWEEPS = 100
 _ISING_SWEEPS = 3
@@ -110,6 +110,14 @@ def favoured_features(layout: InputLayout, settings: Settings) -> dict[str, np.n
     return {name: mask for name, mask in masks.items() if mask.any()}
 
 
+def _padding(inputs: Inputs, layout: InputLayout, settings: Settings, execution: Execution) -> Padding:
+    """Chains would draw other numbers in other shapes, and a user's family may hold arrays of the true ones."""
+    has_own_family = any(isinstance(chosen, Family) for chosen in _chosen_likelihoods(inputs, settings))
+    is_wanted = searches(settings) and settings.method == "vb" and not (settings.factorized or has_own_family)
+    widths = tuple(len(modality.features) for modality in layout.modalities)
+    return Padding.of(inputs.n, widths, execution.mesh, is_wanted and settings.null == "fitted")
+
+
 def set_up(
     inputs: Inputs,
     layout: InputLayout,
@@ -126,16 +134,20 @@ def set_up(
     masks = favoured_features(layout, settings)
     embed = searches(settings) or settings.method == "gibbs" or settings.cluster_by is not None
     parts = []
-    for modality, family in zip(layout.modalities, _chosen_likelihoods(inputs, settings)):
+    padding = _padding(inputs, layout, settings, execution)
+    for number, (modality, family) in enumerate(zip(layout.modalities, _chosen_likelihoods(inputs, settings))):
         if not isinstance(family, Family):
             n_categories = 0 if modality.categories is None else len(modality.categories)
             family = default_family(
                 modality.likelihood, n_categories, settings.max_factors, layout.design is not None
             )
-        observations = inputs.observations(modality, layout.design, settings.dtype, execution.mesh)
-        mask = masks.get(modality.name)
+        shape = padding.padded_n, padding.padded_widths[number]
+        observations = inputs.observations(modality, layout.design, settings.dtype, shape, execution.mesh)
+        features, mask = padding.features(number), masks.get(modality.name)
         parts.append(
-            prepare_modality(family, observations, mask, groups, settings.null == "fitted", embed, constants)
+            prepare_modality(
+                family, observations, features, mask, groups, settings.null == "fitted", embed, constants
+            )
         )
         del observations
 
@@ -150,13 +162,13 @@ def set_up(
     problem = Problem(
         families=families,
         data=data,
-        prior=jax.device_put(prior_of(layout, settings)),
+        prior=prior_of(layout, settings),
         settings=stopping,
         max_clusters=settings.max_clusters,
         max_iterations=settings.max_iter,
         factorized=settings.factorized,
         residuals=residuals if own_markers else None,
-        n=inputs.n,
+        padding=padding,
         mesh=execution.mesh,
     )
     return problem, dict(zip(layout.features.names, views))

@@ -71,33 +71,32 @@ class Summarizer:
     ) -> dict[str, Any]:
         """The record's fields that describe the K clusters. `selection` is the model's own (K, P)."""
         k = responsibilities.shape[1]
-        n_rows, room = state.responsibilities.shape
+        n_rows, room = len(problem.data[0].baseline), state.responsibilities.shape[1]
         dtype = state.responsibilities.dtype
         # At the width of the state, so that every level runs the same program.
         weights = np.pad(responsibilities, ((0, 0), (0, room - k))).astype(dtype)
         effects = [
-            markers.effects(family, data, weights)[:k] for family, data in zip(state.families, problem.data)
+            markers.effects(family, data, weights)[:k] for family, data in zip(problem.families, problem.data)
         ]
         q_values = None
         if problem.residuals is not None:
             members = pad_rows(np.eye(room, dtype=dtype)[labels], n_rows)
             observed = tuple(data.observed for data in problem.data)
-            widths = tuple(len(modality.features) for modality in self.layout.modalities)
             flatteries = self._flatteries(members[: problem.n]).astype(dtype)
             # Any cut of one Gaussian differs in all features that vary along it, and there that is the null.
             widest = flatteries if self.ladder is None or self.ladder.has_groups else flatteries * np.inf
             selection, q_values = differences(
-                problem.residuals, observed, members, flatteries, widest, self.ising, widths
+                problem.residuals, observed, members, flatteries, widest, self.ising, problem.padding
             )
         return {
             "selection_probs": self._by_modality(selection),
-            "effects": self._by_modality(np.hstack(effects)),
+            "effects": self._by_modality(np.hstack(effects)[:, problem.padding.positions]),
             "q_values": None if q_values is None else self._by_modality(q_values),
         }
 
     def variational(self, problem: Problem, state: vb.State) -> FittedClusters:
         """The occupied clusters of a finished run."""
-        state = jax.device_get(vb.compact(jax.device_get(state)))
+        state = jax.device_get(vb.compact(problem.padding.cropped(jax.device_get(state))))
         elbo_trace = problem.baseline + np.asarray(state.elbos, float)[: int(state.iteration)]
         if not (np.isfinite(elbo_trace[-1]) and np.isfinite(float(state.change))):
             raise DivergenceError(

@@ -141,13 +141,20 @@ class Inputs:
         return values, given if given is not None and modality.likelihood in COUNTS else sizes
 
     def observations(
-        self, modality: Modality, design: Design | None, dtype: DTypeLike, mesh: Mesh | None = None
+        self,
+        modality: Modality,
+        design: Design | None,
+        dtype: DTypeLike,
+        shape: tuple[int, int],
+        mesh: Mesh | None = None,
     ) -> Observations:
-        """One modality, on the device."""
+        """One modality, on the device and padded to a shape."""
         if (design is None) != (self.covariates is None):
             raise InputError(
                 f"The model was fitted {'with' if design else 'without'} covariates, and must be used so."
             )
         covariates = np.zeros((self.n, 0)) if design is None else design.transform(self.covariates)
         name = modality.name
-        return modality.observations(self.tables[name], self.rows[name], covariates, self.sizes[name], dtype, mesh)
+        return modality.observations(
+            self.tables[name], self.rows[name], covariates, self.sizes[name], dtype, shape, mesh
+        )

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from ctxnet.cohort.errors import InputError
-from ctxnet.cohort.jobs.devices import SAMPLES, pad_rows, padded_length, shard
+from ctxnet.cohort.jobs.devices import SAMPLES, pad_rows, shard
 from ctxnet.cohort.statistics.rescaling import Rescaling
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.cohort.tables import (
@@ -131,6 +131,15 @@ def _spread_rows(values: Matrix, rows: np.ndarray | None, n: int) -> Matrix:
     ones = np.ones(len(rows), values.dtype)
     placement = sparse.csr_array((ones, (rows, np.arange(len(rows)))), (n, len(rows)))
     return placement @ values
+
+
+def _widened(values: Matrix, p: int) -> Matrix:
+    if values.shape[1] == p:
+        return values
+    if sparse.issparse(values):
+        values = sparse.csr_array(values)
+        return sparse.csr_array((values.data, values.indices, values.indptr), (values.shape[0], p))
+    return np.pad(values, ((0, 0), (0, p - values.shape[1])))
 
 
 def _category_codes(categories: pd.Index, data: TableLike, what: str) -> np.ndarray:
@@ -302,19 +311,21 @@ class Modality(Record):
         covariates: np.ndarray,
         sizes: np.ndarray | None,
         dtype: DTypeLike,
+        shape: tuple[int, int],
         mesh: Mesh | None,
     ) -> Observations:
         """The core's view of a table whose rows go to `rows` among all the samples of `covariates`.
 
-        Unobserved rows are added until the mesh divides them.
+        Unobserved rows and columns of zeros fill up the `shape`.
         """
-        n = padded_length(len(covariates), mesh, SAMPLES)
+        n, p = shape
         rows = np.arange(len(covariates)) if rows is None and n > len(covariates) else rows
         values, observed = (_spread_rows(part, rows, n) for part in _without_gaps(self._table(data).values))
         sizes = self._sizes(values, observed) if sizes is None else pad_rows(sizes, n, 1)
         if self.likelihood == "counts":
             target = 1 if self.mean_counts is None else _LIBRARY_SIZE / max(self.mean_counts.sum(), 1)
             values = np.log1p(sparse.diags_array((max(target, 1) / sizes).astype(dtype)) @ values)
+        values, observed = _widened(values, p), _widened(observed, p if observed.shape[1] > 1 else 1)
         if sparse.issparse(values) and mesh is None:
             values = _dense_or_blocks(values, dtype)
         if not isinstance(values, SparseBlocks):

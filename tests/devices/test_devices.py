@@ -40,27 +40,3 @@ def test_two_hosts_end_with_an_error_when_one_dies_and_resume_to_one_hosts_answe
     assert together["epochs"].tolist() == [3, 4, 5]
     for name in ("losses", "responsibilities"):
         np.testing.assert_allclose(together[name], alone[name], atol=1e-3)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_programs_are_dropped_before_mappings_run_out(tmp_path):
-    (tmp_path / "limit").write_text("100")
-    script = """
-import jax, sys
-from ctxnet.cohort.jobs import devices
-count = lambda: len(open("/proc/self/maps").readlines())
-work = jax.jit(lambda x: x.cumsum().sort())
-[work(jax.numpy.ones(n)) for n in range(2, 12)]
-before = count()
-devices._MAPPING_LIMIT = devices.Path(sys.argv[1])
-devices.make_room_for_programs()
-print(before - count())
-"""
-    assert (
-        int(
-            subprocess.run(
-                [sys.executable, "-c", script, tmp_path / "limit"], capture_output=True, check=True
-            ).stdout
-        )
-        > 30
-    )

@@ -14,6 +14,7 @@ from sklearn.base import clone
 import ctxnet
 import nebula_jax
 from ctxnet.cohort.jobs import runner
+from ctxnet.fitting import ensemble
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def interruptible():
 @pytest.mark.parametrize("place", ["cpu", "accelerator", "mesh"])
 def test_an_interrupt_ends_training_at_the_next_chunk(place, tumours, monkeypatch, interruptible):
     """Left to itself this fit would run for hours. After the interrupt no thread goes on."""
-    true, calls = ctxnet.core.run, []
+    true, calls = ensemble._advance, []
     sent = threading.Event()
 
     def interrupting(*arguments):
@@ -95,7 +96,7 @@ def test_an_interrupt_ends_training_at_the_next_chunk(place, tumours, monkeypatc
             time.sleep(0.2)
         return true(*arguments)
 
-    monkeypatch.setattr(ctxnet.core, "run", interrupting)
+    monkeypatch.setattr(ensemble, "_advance", interrupting)
     monkeypatch.setattr(runner, "on_accelerator", lambda: place == "accelerator")
     mesh = ctxnet.make_mesh() if place == "mesh" else None
     settings = {"penalty": None, "n_archetypes": 2, "n_bootstraps": 9, "max_epochs": 10**6, "mesh": mesh}

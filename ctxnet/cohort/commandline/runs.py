@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import pandas as pd
-import platformdirs
 from sklearn.base import BaseEstimator
 
 from ctxnet.cohort.checks import some
@@ -75,9 +74,6 @@ class Run:
         self.checksums: dict[str, str] = {}
         self.expected: dict[str, str] = {}
         self.known = Known()
-        if not jax.config.values["jax_compilation_cache_dir"]:
-            jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("ctxnet"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
     @classmethod
     @contextmanager

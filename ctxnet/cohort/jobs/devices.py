@@ -1,7 +1,6 @@
 """Placing samples and jobs on devices. A mesh may have an axis "samples", an axis "jobs", or both."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,7 +15,6 @@ from ctxnet.cohort.errors import InputError
 
 SAMPLES = "samples"
 JOBS = "jobs"
-_MAPPING_LIMIT = Path("/proc/sys/vm/max_map_count")
 
 
 def make_mesh(*, samples: int = 1, jobs: int = 1) -> Mesh:
@@ -120,18 +118,6 @@ def gather[Tree](tree: Tree) -> Tree:
         return multihost_utils.process_allgather(leaf, tiled=True) if spread else jax.device_get(leaf)
 
     return jax.tree.map(whole, tree)
-
-
-def make_room_for_programs() -> None:
-    """Drop JAX's compiled programs if they hold half of the memory mappings that Linux allows a process.
-
-    Each new shape adds hundreds, and at the limit the compiler aborts the process: after some sixty cohorts.
-    """
-    if not _MAPPING_LIMIT.exists():
-        return
-    n_mappings = Path("/proc/self/maps").read_bytes().count(b"\n")
-    if 2 * n_mappings > int(_MAPPING_LIMIT.read_text()):
-        jax.clear_caches()
 
 
 def stack(trees: list[Any]) -> Any:

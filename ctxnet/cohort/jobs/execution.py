@@ -9,10 +9,11 @@ from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
 from ctxnet.cohort.jobs.checkpoints import Checkpoints
-from ctxnet.cohort.jobs.devices import SAMPLES, axis_size, check_mesh, make_room_for_programs
+from ctxnet.cohort.jobs.devices import SAMPLES, axis_size, check_mesh
 from ctxnet.cohort.jobs.memory import check_device_memory
+from ctxnet.cohort.jobs.programs import default_device
 from ctxnet.cohort.jobs.progress import progress_bar
-from ctxnet.cohort.jobs.runner import Runner, default_device
+from ctxnet.cohort.jobs.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Execution:
     def of(cls, estimator: BaseEstimator, inputs: object, title: str, unit: str) -> Iterator[Execution]:
         """As an estimator's `mesh`, `checkpoint` and `progress` ask. `inputs` are the arguments of its `fit`."""
         check_mesh(estimator.mesh)
-        make_room_for_programs()
         with progress_bar(None, title, unit, estimator.progress) as bar:
             yield cls(estimator.mesh, Checkpoints.of(estimator, inputs), bar)
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -12,12 +11,7 @@ import jax
 from joblib import cpu_count
 
 from ctxnet.cohort.jobs.devices import JOBS, shard, stack, unstack
-
-
-def default_device() -> jax.Device:
-    """Where this thread's computations run, which `jax.default_device` may have changed."""
-    chosen = jax.default_device.value
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+from ctxnet.cohort.jobs.programs import default_device, program
 
 
 def on_accelerator() -> bool:
@@ -60,7 +54,7 @@ def _in_first_order[Result](results: list[Result], numbers: list[int]) -> list[R
     return [by_number[number] for number in range(len(results))]
 
 
-@partial(jax.jit, static_argnums=0)
+@program(n_static=1)
 def _vmapped(function: Callable[..., Any], jobs: Any, *shared: Any) -> Any:
     return jax.vmap(lambda job: function(job, *shared))(jobs)
 

@@ -14,7 +14,7 @@ import pandas as pd
 from ctxnet.cohort.checks import check_count
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.jobs.checkpoints import Checkpoints, describe_program
-from ctxnet.cohort.jobs.devices import check_mesh, make_room_for_programs
+from ctxnet.cohort.jobs.devices import check_mesh
 from ctxnet.cohort.jobs.progress import progress_bar
 from ctxnet.cohort.jobs.runner import Runner
 
@@ -71,7 +71,6 @@ def sweep(
     """
     check_count("chunk_size", chunk_size)
     check_mesh(mesh)
-    make_room_for_programs()
     table, runner, call = _as_table(grid), Runner(mesh), _WithKeywords(function)
     n = len(table)
     shared = jax.device_put(shared)

@@ -32,12 +32,14 @@ class Data(NamedTuple):
         observed: (n, 1) or (n, p) ones and zeros, as in `Observations`.
         components: the leading principal components, from which families with factors start. Without
             them, such a family computes its own.
+        features: (p,) ones, and zeros for columns that only pad. By default none does.
     """
 
     statistics: Statistics
     baseline: jax.Array
     observed: jax.Array
     components: Components | None = None
+    features: jax.Array | None = None
 
     @property
     def n_features(self) -> int:
@@ -48,7 +50,9 @@ class Data(NamedTuple):
     @property
     def n_values(self) -> jax.Array:
         """(n,) how many features each sample has."""
-        return self.observed.mean(1) * self.n_features
+        if self.observed.shape[1] > 1:
+            return self.observed.sum(1)
+        return self.observed[:, 0] * (self.n_features if self.features is None else self.features.sum())
 
 
 def included(data: Sequence[Data]) -> jax.Array:
@@ -168,17 +172,19 @@ class Family(ABC):
             (n, p) residuals, zero where unobserved. A feature of C > 2 categories gives C columns.
         """
 
-    def prepare(self, observations: Observations) -> Data:
+    def prepare(self, observations: Observations, features: jax.Array | None = None) -> Data:
         """Compute once what every iteration needs.
 
         Args:
             observations: the modality, dense or sparse.
+            features: (p,) ones, and zeros for columns of zeros that only pad. The prior must never select those.
 
         Returns:
             Its statistics and baseline.
         """
         statistics = Statistics.of(Partial(_observed_statistics, self), observations)
-        return Data(statistics, per_row(self.baseline, observations), observations.observed)
+        baseline = per_row(lambda rows: self.baseline(among(rows, features)), observations)
+        return Data(statistics, baseline, observations.observed, features=features)
 
     @abstractmethod
     def model(self, rows: Observations, selected: jax.Array, assignments: jax.Array) -> dist.Distribution:
@@ -361,6 +367,19 @@ class Family(ABC):
         """
         return self, posterior
 
+    def cropped(self, posterior: Posterior, n: int, p: int) -> tuple[Self, Posterior]:
+        """Drop rows and columns that only pad. Estimators add those for the built-in families alone.
+
+        Args:
+            posterior: a fitted one.
+            n: how many samples to keep.
+            p: how many features to keep.
+
+        Returns:
+            The family and the posterior of the first n samples and p features.
+        """
+        raise NotImplementedError
+
     def without_samples(self, posterior: Posterior) -> Posterior:
         """Drop what belongs to the training samples. `expect` computes it again.
 
@@ -371,6 +390,11 @@ class Family(ABC):
             A posterior that serves for prediction. By default the same.
         """
         return posterior
+
+
+def among(rows: Observations, features: jax.Array | None) -> Observations:
+    """Dense rows in which nothing is observed of the columns that only pad."""
+    return rows if features is None else rows._replace(observed=rows.observed * features)
 
 
 def _observed_statistics(family: Family, rows: Observations) -> tuple[jax.Array, ...]:

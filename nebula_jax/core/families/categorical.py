@@ -94,6 +94,9 @@ class Categorical(Conjugate):
         probs = _frequencies(observations, self.null.shape[-1])
         return replace(self, null_probs=probs, prior_counts=slab_counts(probs))
 
+    def _first_features(self, p: int) -> Self:
+        return replace(self, null_probs=self.null_probs[:p], prior_counts=self.prior_counts[:p])
+
     @property
     def null(self) -> jax.Array:
         return self.null_probs
@@ -188,6 +191,11 @@ class AdjustedCategorical(Conjugate):
         slopes = fit_slopes(observations, groups, derivatives, log_frequencies.size)
         start = replace(self, intercepts=log_frequencies, slopes=slopes)
         return jax.lax.fori_loop(0, _INTERCEPT_STEPS, match_frequencies, start)
+
+    def _first_features(self, p: int) -> Self:
+        intercepts = self.intercepts[:p]
+        slopes = None if self.slopes is None else self.slopes[:, : intercepts.size]
+        return replace(self, intercepts=intercepts, slopes=slopes)
 
     @property
     def null(self) -> jax.Array:

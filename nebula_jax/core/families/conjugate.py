@@ -5,6 +5,7 @@ follow from those by differentiation, and Gibbs needs nothing more.
 """
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Self
 
 import jax
@@ -193,6 +194,13 @@ class Conjugate(Family):
         if posterior.factorized:
             return jnp.sum(posterior.divergences)
         return jnp.sum(posterior.divergences * selection)
+
+    def _first_features(self, p: int) -> Self:
+        return jax.tree.map(lambda field: field[..., :p] if jnp.ndim(field) else field, self)
+
+    def cropped(self, posterior: ConjugatePosterior, n: int, p: int) -> tuple[Self, ConjugatePosterior]:
+        by_feature = jax.tree.map(lambda array: array[:, :p], posterior)
+        return self._first_features(p), replace(by_feature, responsibilities=posterior.responsibilities[:n])
 
     def collapse(self, data: Data, variables: Variables, members: jax.Array) -> Collapsed:
         sums = data.statistics.sums(members)

@@ -23,8 +23,8 @@ from nebula_jax.core.observations import Observations
 
 # Components beyond the factors, with which subspace iteration finds those sooner.
 SPARE_COMPONENTS = 10
-# Room for factors comes in multiples of this, so that similar data share compiled programs.
-_FACTOR_BUCKET = 4
+# Room for factors is this times a power of two, so that similar data share compiled programs.
+_LEAST_ROOM = 8
 _SMALLEST_NOISE = 1e-4
 _LARGEST_LEVERAGE = 0.7
 _TAIL_CHOICES = (3, 10, 30, 100, 1000)
@@ -41,6 +41,7 @@ class FactorPosterior(NamedTuple):
         local: each sample's factors and weight, were it in each cluster.
         active: (K,) which factors are in use; the rest keep shapes fixed and are inert.
         counts: (n, 1) observed features per sample.
+        features: those of the `Data`, while they are padded.
     """
 
     effects: jax.Array
@@ -50,6 +51,7 @@ class FactorPosterior(NamedTuple):
     local: updates.Locals
     active: jax.Array
     counts: jax.Array
+    features: jax.Array | None = None
 
 
 def _first_factors(components: Components, n_factors: int, p: int) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -180,7 +182,7 @@ class FactorGaussian(Family):
             )
         p = data.n_features
         rank = p if p <= self.max_factors else int(data.components.rank)
-        room = _FACTOR_BUCKET * (rank // _FACTOR_BUCKET + 1)
+        room = max(_LEAST_ROOM, 2 ** rank.bit_length())
         return replace(self, max_factors=min(self.max_factors, room))
 
     def fit_null(self, observations: Observations, groups: jax.Array) -> Self:
@@ -195,9 +197,10 @@ class FactorGaussian(Family):
         return standardized, standardized**2
 
     def baseline(self, rows: Observations) -> jax.Array:
-        half_counts = updates.n_observed(rows.observed, rows.values.shape[1])[:, 0] / 2
+        observed = jnp.broadcast_to(rows.observed, rows.values.shape)
+        half_counts = jnp.maximum(observed.sum(1), 1) / 2
         student_constant = gammaln(half_counts) - half_counts * jnp.log(2 * jnp.pi * half_counts)
-        log_scales = jnp.sum(jnp.broadcast_to(rows.observed, rows.values.shape) * jnp.log(self.scale), axis=1)
+        log_scales = jnp.sum(observed * jnp.log(self.scale), axis=1)
         return student_constant * updates.presence(rows.observed) - log_scales
 
     def _cluster_prior(self, n_clusters: int) -> updates.NormalWishart:
@@ -262,7 +265,7 @@ class FactorGaussian(Family):
             components = leading_components(data.statistics, present, self.n_components, self.scale)
         k = min(self.max_factors, components.scores.shape[1])
         means, variances, active = _first_factors(components, k, p)
-        counts = updates.n_observed(data.observed, p)
+        counts = updates.n_observed(data)
 
         # Covariances differ between samples, and between features, only if single values are missing.
         n_covariances = n if updates.has_gaps(data.observed) else 1
@@ -294,12 +297,12 @@ class FactorGaussian(Family):
             self,
             max_factors=k,
             noise=noise,
-            relevances=1 / divergences.mean_square_loadings(loadings, covariances, noise),
+            relevances=1 / divergences.mean_square_loadings(loadings, covariances, noise, data.features),
             spread=_within_clusters(means, responsibilities * components.weights[:, None]) + jnp.diag(variances),
             spread_degrees=2 * active.sum(dtype=dtype) + 2,
             tail_degrees=jnp.asarray(self.tail_degrees, dtype),
         )
-        return family, FactorPosterior(zeros, zeros, shared, zeros[:, 0], local, active, counts)
+        return family, FactorPosterior(zeros, zeros, shared, zeros[:, 0], local, active, counts, data.features)
 
     @jax.default_matmul_precision("highest")
     def update(
@@ -337,7 +340,7 @@ class FactorGaussian(Family):
         shared = posterior.shared._replace(shifts=selection * posterior.effects, shift_squares=selection * squares)
         noise = jnp.asarray(self.noise)
         densities, local = updates.log_densities(data, shared, noise, posterior.active, self.tail_degrees)
-        counts = updates.n_observed(data.observed, selection.shape[1])
+        counts = updates.n_observed(data)
         return posterior._replace(shared=shared, local=local, counts=counts), densities
 
     @jax.default_matmul_precision("highest")
@@ -349,7 +352,8 @@ class FactorGaussian(Family):
         factors = posterior.local.means[labels, samples] * posterior.active
         deviations = factors - jnp.broadcast_to(shared.centers, shared.precisions.shape[:2])[labels]
         among_factors = jnp.einsum("nk,nkl,nl->n", deviations, shared.precisions[labels], deviations)
-        leverages = jnp.einsum("nk,kl,nl->n", factors, shared.loading_covariances.mean(0), factors)
+        covariance = updates.mean_over_features(shared.loading_covariances, posterior.features)
+        leverages = jnp.einsum("nk,kl,nl->n", factors, covariance, factors)
         beyond = (posterior.local.distances[samples, labels] - among_factors) / posterior.counts[:, 0] - leverages
         if learned and data.components is not None:  # as if the sample had been left out of the loadings
             own_share = data.components.weights * (leverages + 1 / updates.presence(data.observed).sum())
@@ -361,7 +365,7 @@ class FactorGaussian(Family):
         active = posterior.active
         return (
             divergences.of_shifts(posterior.effects, posterior.effect_variances, selection, self.shift_variance)
-            + divergences.of_loadings(shared, jnp.asarray(self.noise), self.relevances, active)
+            + divergences.of_loadings(shared, jnp.asarray(self.noise), self.relevances, active, posterior.features)
             + divergences.of_precisions(
                 shared, posterior.degrees, self.spread_degrees, self._spread_matrix, active
             )
@@ -424,6 +428,27 @@ class FactorGaussian(Family):
         )
         family = replace(self, max_factors=k, relevances=self.relevances[:k], spread=self.spread[:k, :k])  # type: ignore[index]
         return family, posterior._replace(shared=shared, local=local, active=posterior.active[:k])
+
+    def cropped(self, posterior: FactorPosterior, n: int, p: int) -> tuple[Self, FactorPosterior]:
+        shared, (means, covariances, distances) = posterior.shared, posterior.local
+        shared = shared._replace(
+            shifts=shared.shifts[:, :p],
+            shift_squares=shared.shift_squares[:, :p],
+            loadings=shared.loadings[:p],
+            loading_covariances=shared.loading_covariances[:p],
+        )
+        by_feature = {name: getattr(self, name) for name in ("mean", "scale", "slopes", "noise")}
+        family = replace(
+            self, **jax.tree.map(lambda field: field[..., :p] if jnp.ndim(field) else field, by_feature)
+        )
+        return family, posterior._replace(
+            effects=posterior.effects[:, :p],
+            effect_variances=posterior.effect_variances[:, :p],
+            shared=shared,
+            local=updates.Locals(means[:, :n], covariances[:, :n], distances[:n]),
+            counts=posterior.counts[:n],
+            features=None,
+        )
 
     def without_samples(self, posterior: FactorPosterior) -> FactorPosterior:
         means, covariances, distances = posterior.local

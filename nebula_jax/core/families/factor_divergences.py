@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import digamma, gammaln
 
-from nebula_jax.core.families.factor_updates import Globals, pad_inactive
+from nebula_jax.core.families.factor_updates import Globals, mean_over_features, pad_inactive, true_features
 from nebula_jax.core.matrices import invert
 
 
@@ -20,10 +20,12 @@ def sum_over_factors(
     return jnp.sum(function(jnp.where(active, halves, 1)) * active, axis=-1)
 
 
-def mean_square_loadings(loadings: jax.Array, covariances: jax.Array, noise: jax.Array) -> jax.Array:
+def mean_square_loadings(
+    loadings: jax.Array, covariances: jax.Array, noise: jax.Array, features: jax.Array | None
+) -> jax.Array:
     """(K,) means over features of `E loading**2 / noise`."""
     variances = jnp.diagonal(covariances, axis1=1, axis2=2)
-    return jnp.mean(loadings**2 / noise[:, None] + variances, axis=0)
+    return mean_over_features(loadings**2 / noise[:, None] + variances, features)
 
 
 def of_shifts(
@@ -34,13 +36,15 @@ def of_shifts(
     return jnp.sum(selection * (means**2 / prior_variance + ratios - 1 - jnp.log(ratios))) / 2
 
 
-def of_loadings(shared: Globals, noise: jax.Array, relevances: chex.Numeric, active: jax.Array) -> jax.Array:
+def of_loadings(
+    shared: Globals, noise: jax.Array, relevances: chex.Numeric, active: jax.Array, features: jax.Array | None
+) -> jax.Array:
     """`sum_j KL(N(loadings_j, noise_j * covariances_j) || N(0, noise_j / relevances))`."""
-    p = len(shared.loadings)
-    squares = mean_square_loadings(shared.loadings, shared.loading_covariances, noise)
+    p = true_features(features, noise).sum()
+    squares = mean_square_loadings(shared.loadings, shared.loading_covariances, noise, features)
     prior_terms = jnp.sum(active * (relevances * squares - 1 - jnp.log(relevances)))
     _, log_determinants = invert(shared.loading_covariances)
-    return p * (prior_terms - log_determinants.mean()) / 2
+    return p * (prior_terms - mean_over_features(log_determinants, features)) / 2
 
 
 def of_precisions(

@@ -160,7 +160,7 @@ def draw_locals(
     """Weights, then factors. A sample without the modality draws both from their priors."""
     samples = jnp.arange(len(assignments))
     present = updates.presence(data.observed)
-    counts = updates.n_observed(data.observed, len(prior.noise))[:, 0]
+    counts = updates.n_observed(data)[:, 0]
     shape = (prior.tail_degrees + present * counts) / 2
     rate = (prior.tail_degrees + present * local.distances[samples, assignments]) / 2
     weights = numpyro.sample("weights", gamma.Gamma(shape, rate).to_event(1))

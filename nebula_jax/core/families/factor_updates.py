@@ -68,6 +68,18 @@ def presence(observed: jax.Array) -> jax.Array:
     return observed.max(1)
 
 
+def true_features(features: jax.Array | None, noise: jax.Array) -> jax.Array:
+    """(p,) ones, and zeros for any columns that only pad."""
+    return jnp.ones_like(noise) if features is None else features
+
+
+def mean_over_features(values: jax.Array, features: jax.Array | None) -> jax.Array:
+    """Of (1 | p, ...) values, without any columns that only pad."""
+    if features is None or len(values) == 1:
+        return values.mean(0)
+    return jnp.tensordot(features / features.sum(), values, 1)
+
+
 def pad_inactive(matrices: jax.Array, active: jax.Array) -> jax.Array:
     """(..., K, K) matrices with the identity in the rows and columns of unused factors."""
     return jnp.where(active & active[:, None], matrices, jnp.eye(len(active), dtype=matrices.dtype))
@@ -219,8 +231,8 @@ class Globals(NamedTuple):
 
 def locals_given(data: Data, shared: Globals, noise: jax.Array, active: jax.Array) -> tuple[Locals, jax.Array]:
     """One pass over the data. Also the (n, H) log-determinant terms that integrating u out leaves."""
-    n_clusters, p = shared.shifts.shape
-    mask = data.observed if has_gaps(data.observed) else jnp.ones((1, p), noise.dtype)
+    n_clusters = len(shared.shifts)
+    mask = data.observed if has_gaps(data.observed) else true_features(data.features, noise)[None]
     scaled_loadings = shared.loadings / noise[:, None]
     coefficients = jnp.vstack([shared.shifts / noise, scaled_loadings.T])
     scores, squares = data.statistics.scores((coefficients, 1 / noise[None]))
@@ -245,10 +257,9 @@ def locals_given(data: Data, shared: Globals, noise: jax.Array, active: jax.Arra
     return Locals(means, covariances, distances), log_normalizers
 
 
-def n_observed(observed: jax.Array, p: int) -> jax.Array:
+def n_observed(data: Data) -> jax.Array:
     """(n, 1) features per sample, and at least one so that absent samples stay finite."""
-    features_per_column = 1 if has_gaps(observed) else p
-    return jnp.maximum(observed.sum(1, keepdims=True) * features_per_column, 1)
+    return jnp.maximum(data.n_values, 1)[:, None]
 
 
 def log_tail(distances: jax.Array, counts: jax.Array, degrees: chex.Numeric) -> jax.Array:
@@ -262,5 +273,5 @@ def log_densities(
 ) -> tuple[jax.Array, Locals]:
     """(n, H) log-densities over baseline with u and w integrated out, and the conditionals of those."""
     local, log_normalizers = locals_given(data, shared, noise, active)
-    densities = log_normalizers + log_tail(local.distances, n_observed(data.observed, len(noise)), degrees)
+    densities = log_normalizers + log_tail(local.distances, n_observed(data), degrees)
     return densities * presence(data.observed)[:, None], local
