@@ -27,8 +27,10 @@ docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict --config-file .mkdocs.yml
 
 # Uses $(PYTHON) as it is, since that is where the user's accelerator build of JAX is installed.
+# A TPU serves one process at a time.
+accelerator: WORKERS = $(shell $(PYTHON) -c 'import jax; print(0 if jax.default_backend() == "tpu" else "auto")')
 accelerator:
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -n auto --maxprocesses 8 tests/core tests/networks tests/nebula
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -n $(WORKERS) --maxprocesses 8 tests/core tests/networks tests/nebula
 	$(PYTHON) -m benchmarks.accelerator
 
 $(BIN)/uv:

@@ -6,9 +6,12 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import pandas as pd
@@ -21,8 +24,9 @@ def run_parts(description: str | None, *parts: Callable[[], None]) -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(by_name)}; by default all")
     names = parser.parse_args().parts or by_name
     print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, jax {jax.__version__}")
-    for name in names:
-        by_name[name]()
+    with TemporaryDirectory() as folder, saved_programs(folder):
+        for name in names:
+            by_name[name]()
 
 
 def data_folder() -> Path | None:
@@ -30,9 +34,14 @@ def data_folder() -> Path | None:
     return Path(os.environ["CTXNET_DATA"]) if os.environ.get("CTXNET_DATA") else None
 
 
+def saved_programs(folder: str) -> AbstractContextManager:
+    """Keep compiled programs there, or with "" nowhere, so that no earlier run makes a cold one quick."""
+    return patch.dict(os.environ, CTXNET_CACHE=folder)
+
+
 def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
     """The result of some work in a process that has compiled nothing and holds nothing."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with saved_programs(""), ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
 

@@ -155,7 +155,7 @@ def commands() -> None:
         for name, table in zip(("C", "X", "cells", "S"), _inputs(*SIZES["small"])):
             table.to_csv(Path(folder, f"{name}.csv"))
         options: dict[str, Any] = {"cwd": folder, "check": True, "stdout": subprocess.DEVNULL}
-        options["env"] = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+        options["env"] = os.environ | {"CTXNET_CACHE": f"{folder}/cache"}
         for name, line in lines.items():
             program, *arguments = line.split()
             rows[name] = [

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
+type Inverses = tuple[jax.Array, jax.Array]  # and the log-determinants of the originals
+
 
 def _batched(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
     lower = jnp.linalg.cholesky(matrices)
@@ -37,3 +39,21 @@ def invert(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
     inverses = jnp.matmul(inverse_lower.mT, inverse_lower, precision="highest")
     log_determinants = 2 * jnp.log(jnp.diagonal(lower, axis1=-2, axis2=-1)).sum(-1)
     return inverses, log_determinants
+
+
+def invert_sums(firsts: jax.Array, seconds: jax.Array) -> Inverses:
+    """`invert` of the (H, m, K, K) sums of each of H matrices with each of m.
+
+    One of the H that equals the one before it, as an empty cluster's does, costs a CPU nothing.
+    """
+
+    def step(last: Inverses, matrix: tuple[jax.Array, jax.Array]) -> tuple[Inverses, Inverses]:
+        is_new, first = matrix
+        found = jax.lax.cond(is_new, lambda: invert(first + seconds), lambda: last)
+        return found, found
+
+    def sparing() -> Inverses:
+        are_new = jnp.any(firsts != jnp.roll(firsts, 1, axis=0), axis=(1, 2)).at[0].set(True)
+        return jax.lax.scan(step, (seconds, seconds.sum((1, 2))), (are_new, firsts))[1]
+
+    return jax.lax.platform_dependent(cpu=sparing, default=lambda: invert(firsts[:, None] + seconds))

@@ -40,7 +40,8 @@ def _leading_components(count: int, statistics: Statistics, present: jax.Array, 
 
 
 @program()
-def _sums(statistics: Statistics, weights: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+def weighted_sums(statistics: Statistics, weights: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    """`Statistics.sums`, compiled."""
     return statistics.sums(weights)
 
 
@@ -100,7 +101,7 @@ class View(NamedTuple):
         """
         unit = pad_rows(directions(self.scores.T).T, n_rows)
         weights = jax.device_put((unit, np.ones((n_rows, 1), unit.dtype)))
-        sums, squares = jax.device_get(_sums(residuals, weights))
+        sums, squares = jax.device_get(weighted_sums(residuals, weights))
         explained = sums**2 / np.maximum(squares, 1e-12)
         features_explained = explained.reshape(len(sums), p, -1).max(2).sum(1)  # each by its best category
         shares = np.maximum(1 - 1 / np.maximum(features_explained, 1), _LEAST_SHARED).astype(np.float32)
@@ -121,6 +122,7 @@ class Embedding:
         noise: (d, d) the part of their covariance that is the features' own noise.
         shrinkage: the mean of the joined views'.
         views: by modality, its own scores.
+        joined: the modalities that the points are made of.
         has_dependence: whether any features depend on each other.
         has_clumps: whether some modality, or all together, are more than one Gaussian.
     """
@@ -129,6 +131,7 @@ class Embedding:
     noise: np.ndarray
     shrinkage: float
     views: dict[str, View]
+    joined: list[str]
     has_dependence: bool
     has_clumps: bool
 
@@ -155,4 +158,4 @@ class Embedding:
         noise = np.concatenate([weight**2 * views[name].noise for name, weight in zip(names, weights)])
         has_clumps = any(clumps) or (len(names) > 1 and clumping(points) > constants.gaussian_limit)
         shrinkage = float(np.average([views[name].shrinkage for name in names], weights=weights**2))
-        return cls(points, (axes.T * noise) @ axes, shrinkage, views, bool(dependent), has_clumps)
+        return cls(points, (axes.T * noise) @ axes, shrinkage, views, names, bool(dependent), has_clumps)

@@ -97,14 +97,31 @@ def _in_chunks[Other](
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
+def _of_given(state: vb.State, observations: dict[int, Observations]) -> vb.State:
+    fields = ("families", "posteriors", "selection")
+    present: Any = {field: tuple(getattr(state, field)[k] for k in observations) for field in fields}
+    return state._replace(**present)
+
+
 def variational_log_joint(
     state: vb.State, clusters: np.ndarray, observations: dict[int, Observations]
 ) -> tuple[np.ndarray, list[Misfits]]:
     """(n, K) E log p(sample, cluster) for these of the state's clusters, and the given modalities' misfits."""
-    fields = ("families", "posteriors", "selection")
-    present: Any = {field: tuple(getattr(state, field)[k] for k in observations) for field in fields}
-    state = state._replace(**present)
+    state = _of_given(state, observations)
     return _in_chunks(lambda data: assess(state, data, clusters, learned=False), state.families, observations)
+
+
+def log_joints_of_levels(
+    levels: list[tuple[vb.State, np.ndarray]], observations: dict[int, Observations]
+) -> list[np.ndarray]:
+    """Likewise for several states and their clusters, less the baselines. They share a null, and so their data."""
+    levels = [(_of_given(state, observations), clusters) for state, clusters in levels]
+
+    def relative(data: list[Data]) -> tuple[np.ndarray, list[np.ndarray]]:
+        log_joints = [assess(state, data, own, learned=False)[0].astype(np.float32) for state, own in levels]
+        return log_joints[0], log_joints
+
+    return _in_chunks(relative, levels[0][0].families, observations)[1]
 
 
 def mean_over_snapshots(snapshots: list[Snapshot], families: Sequence[Family], data: Sequence[Data]) -> np.ndarray:

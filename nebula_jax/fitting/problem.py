@@ -10,8 +10,9 @@ from tqdm.auto import tqdm
 
 from ctxnet.cohort.jobs.devices import JOBS, SAMPLES, axis_size, pad_rows, padded_length, shard, stack
 from ctxnet.cohort.jobs.execution import Execution
-from ctxnet.cohort.jobs.programs import Program, program
+from ctxnet.cohort.jobs.programs import Program, bucket, program
 from nebula_jax.core import Data, Family, Observations, Prior, vb
+from nebula_jax.core.families.base import GapPatterns
 from nebula_jax.core.observations import Statistics
 from nebula_jax.fitting.constants import Constants
 from nebula_jax.fitting.embedding import View, components, residual_statistics
@@ -23,6 +24,7 @@ _SWEEP_BYTES = 2**30
 _LARGE_BYTES = 2**26
 _SETTINGS_PER_CHUNK = 12
 _FEW_ENTRIES = 2**20
+_FEWEST_PATTERNS = 32
 
 
 @program(n_static=1)
@@ -211,6 +213,19 @@ class Prepared(NamedTuple):
     view: View | None
 
 
+def _gap_patterns(observed: np.ndarray) -> GapPatterns | None:
+    """Unless there are no gaps, or nearly as many patterns as samples."""
+    if observed.shape[1] == 1:
+        return None
+    _, firsts, numbers = np.unique(
+        np.packbits(observed > 0, axis=1), return_index=True, return_inverse=True, axis=0
+    )
+    room = bucket(len(firsts), _FEWEST_PATTERNS)
+    if 2 * room > len(observed):
+        return None
+    return jax.device_put(GapPatterns(pad_rows(observed[firsts], room), numbers.astype(np.int32)))  # type: ignore[arg-type]
+
+
 def prepare_modality(
     family: Family,
     observations: Observations,
@@ -241,6 +256,7 @@ def prepare_modality(
             if mask is not None
             else jax.tree.map(np.zeros_like, found)._replace(weights=found.weights)
         )
+        data = data._replace(patterns=_gap_patterns(np.asarray(data.observed)))
     view = View.of(found, len(groups))
     if constants.shares_discrete and family.likelihood_name in ("bernoulli", "categorical"):
         view = view.shared(residuals, len(padded_groups), width)

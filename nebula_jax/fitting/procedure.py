@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ctxnet.cohort.errors import InputError
@@ -21,17 +22,21 @@ from nebula_jax.fitting.screening import dependent_modalities
 from nebula_jax.fitting.search import Search
 from nebula_jax.fitting.settings import Settings, searches
 from nebula_jax.fitting.setup import favoured_features, lay_out, prior_of, set_up
+from nebula_jax.fitting.strays import by_strangeness, with_rare_axes
 from nebula_jax.fitting.summaries import Summarizer, assign_all
 from nebula_jax.inputs.cohort import Inputs
 from nebula_jax.inputs.graph import Graph
 
 _START_DEVIATION = 0.01  # of the published random logits
+_PILOT_SAMPLES = 4096
+_PILOT_CLUSTERS = 16
+_STRAY_SHARE = 0.025  # of the samples that are learned from
 _LEVELS_BEYOND = 2  # the chosen one
 _CLUSTER_BUCKET = 8  # room for clusters comes in multiples of this, so that fits share compiled programs
 
 
 class Job(NamedTuple):
-    """What every stage of one fit may need."""
+    """What every stage of one fit may need. `strays` are the positions of samples picked for their strangeness."""
 
     inputs: Inputs
     layout: InputLayout
@@ -39,6 +44,7 @@ class Job(NamedTuple):
     rng: np.random.Generator
     execution: Execution
     constants: Constants
+    strays: np.ndarray | None = None
 
 
 class Starts(NamedTuple):
@@ -62,19 +68,38 @@ def fit_clusters(
     """Lay out the inputs, find starts, run VB from them, and perhaps sample from its answer."""
     if settings.n_clusters and not searches(settings):
         settings = replace(settings, max_clusters=settings.n_clusters)
-    learned = _subsample(inputs, settings, rng)
-    job = Job(learned, lay_out(learned, graph, settings, execution), settings, rng, execution, constants)
     with jax.enable_x64(settings.dtype == "float64"):
+        learned, strays = _subsample(inputs, graph, settings, rng, execution, constants)
+        job = Job(
+            learned, lay_out(learned, graph, settings, execution), settings, rng, execution, constants, strays
+        )
         fitted = finish(job, find_starts(job), nodes)
     return fitted if learned is inputs else assign_all(fitted, inputs)
 
 
-def _subsample(inputs: Inputs, settings: Settings, rng: np.random.Generator) -> Inputs:
-    """The samples that the clusters are learned from."""
+def _subsample(
+    inputs: Inputs,
+    graph: Graph,
+    settings: Settings,
+    rng: np.random.Generator,
+    execution: Execution,
+    constants: Constants,
+) -> tuple[Inputs, np.ndarray | None]:
+    """The samples that clusters are learned from: a random part and the strangest of all. And where those are."""
     limit = settings.max_samples
     if limit is None or inputs.n <= limit or settings.method != "vb" or not searches(settings):
-        return inputs
-    return inputs.take(np.sort(rng.choice(inputs.n, limit, replace=False)))
+        return inputs, None
+    order = rng.permutation(inputs.n)
+    some = inputs.take(np.sort(order[: min(limit, _PILOT_SAMPLES)]))
+    strays = order[:0]
+    if len(some.tables) == len(inputs.tables):  # a modality that is so rare has no common types
+        layout = lay_out(some, graph, settings, execution)
+        pilot, views = set_up(some, layout, settings, np.ones((some.n, 1)), execution, constants)
+        points = Embedding.join(views, list(favoured_features(layout, settings)), [], constants).points
+        strays = by_strangeness(inputs, layout, with_room(pilot, _PILOT_CLUSTERS), points, rng)
+    strays = strays[: int(_STRAY_SHARE * limit)]
+    kept = np.sort(pd.unique(np.r_[strays, order])[:limit])
+    return inputs.take(kept), kept.searchsorted(strays) if len(strays) else None
 
 
 def _start_logits(inputs: Inputs, settings: Settings, rng: np.random.Generator) -> np.ndarray:
@@ -90,7 +115,7 @@ def _start_logits(inputs: Inputs, settings: Settings, rng: np.random.Generator) 
 
 def find_starts(job: Job) -> Starts:
     """Put the data on the device and, by default, search for a partition at each level."""
-    inputs, layout, settings, rng, execution, constants = job
+    inputs, layout, settings, rng, execution, constants, _ = job
     masks = favoured_features(layout, settings)
     problem, views = set_up(inputs, layout, settings, np.ones((inputs.n, 1)), execution, constants)
     if not searches(settings):
@@ -100,17 +125,19 @@ def find_starts(job: Job) -> Starts:
         )
 
     dependent = dependent_modalities(inputs, layout, masks, constants)
-    ladder = _climb(job, Embedding.join(views, list(masks), dependent, constants))
+    ladder = _climb(job, problem, Embedding.join(views, list(masks), dependent, constants))
     if layout.design is not None:
         # Fitted to all samples alike, covariates took part of any clusters that are unevenly spread over them.
         labels = ladder.rungs[ladder.choice(settings.concentration) - 1].labels
         del problem
         problem, views = set_up(inputs, layout, settings, np.eye(labels.max() + 1)[labels], execution, constants)
-        ladder = _climb(job, Embedding.join(views, list(masks), dependent, constants))
+        ladder = _climb(job, problem, Embedding.join(views, list(masks), dependent, constants))
     return Starts(problem, ladder.embedding, ladder, [])
 
 
-def _climb(job: Job, embedding: Embedding) -> Ladder:
+def _climb(job: Job, problem: Problem, embedding: Embedding) -> Ladder:
+    if job.strays is not None and problem.residuals is not None:
+        embedding = with_rare_axes(embedding, problem, job.strays, job.constants)
     n, settings = job.inputs.n, job.settings
     told = settings.n_clusters or 1
     min_size = min(settings.min_cluster_size, math.ceil(n / 10))
@@ -141,7 +168,7 @@ def with_room(problem: Problem, n_clusters: int) -> Problem:
 
 def finish(job: Job, starts: Starts, nodes: Nodes | None = None) -> FittedClusters:
     """VB from the starts. Its answer is the result, or Gibbs goes on from there."""
-    inputs, layout, settings, rng, execution, _ = job
+    inputs, layout, settings, rng, execution, *_ = job
     problem = starts.problem
     ising = prior_of(layout, settings, for_markers=True).ising
     deciding = list(favoured_features(layout, settings))

@@ -52,7 +52,7 @@ class InputLayout(Record):
         results = []
         for rows in np.split(np.arange(inputs.n), range(size, inputs.n, size)):
             chunk = inputs if inputs.n <= size else inputs.take(rows)
-            n = min(bucket(len(rows)), size)
+            n = size if inputs.n > size else min(bucket(inputs.n), size)
             with jax.enable_x64(dtype == np.float64):
                 observations = {
                     number: chunk.observations(modality, self.design, dtype, (n, len(modality.features)))

@@ -1,5 +1,6 @@
 """The search, repeated on subsamples of the points: which clusters come back, and how sure each sample's is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
+from ctxnet.cohort.jobs.runner import on_cores
 from nebula_jax.fitting.embedding import Embedding
 from nebula_jax.fitting.rungs import Rungs
 from nebula_jax.fitting.search import Search
@@ -15,6 +17,7 @@ from nebula_jax.statistics.memberships import above_noise, bagged_memberships
 
 _SUBSAMPLE = 0.8
 _JUDGED_ROWS = 1000
+_ROWS_FOR_THREADS = 400  # with fewer, most of the time is Python's own
 _ROWS_PER_CLUSTER = 20  # are judged in any case, so that a rare type is not called fragile for want of them
 _LEAST_AGREEMENT = 0.35  # subsamples' cuts of one Gaussian agree by a little less
 
@@ -76,10 +79,14 @@ class Resamples:
         searches = [Rungs(search.among(rows[own], len(partitions))) for own in kept]
         return cls(rows, above_noise(embedding.points, embedding.noise)[rows], kept, searches)
 
+    def _side_by_side[Result](self, work: Callable[[Rungs], Result]) -> list[Result]:
+        if len(self.rows) < _ROWS_FOR_THREADS:
+            return list(map(work, self.searches))
+        return on_cores(work, self.searches)
+
     def levels(self, highest: int, concentration: float) -> list[int]:
         """The best level of each subsample, up to the `highest`."""
-        for own in self.searches:
-            own.extend(highest)
+        self._side_by_side(lambda own: own.extend(highest))
         return [own.best(concentration) for own in self.searches]
 
     def _pairs(self, labels: np.ndarray, levels: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -101,7 +108,7 @@ class Resamples:
         if (key := labels.tobytes()) not in self._known:
             k = labels.max() + 1
             starts = np.full(self.kept.shape, -1)
-            starts[self.kept] = np.concatenate([own.partition(k) for own in self.searches])
+            starts[self.kept] = np.concatenate(self._side_by_side(lambda own: own.partition(k)))
             sampled = bagged_memberships(self.signal, labels[self.rows], starts, k, np.random.default_rng(0))
             trust = np.clip(self.agreement(labels) / _LEAST_AGREEMENT, 0, 1)
             self._known[key] = trust * sampled + (1 - trust) / k

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
 
+from ctxnet.cohort.jobs.runner import on_cores
 from ctxnet.cohort.statistics.scaling import renumber
 from ctxnet.cohort.statistics.splits import spaced_rows
 from nebula_jax.fitting.constants import Constants
@@ -116,9 +117,12 @@ class Search:
         Its likelihood barely tells one cut of overlapping clusters from another, so that of round ones has a say.
         """
         constants = self.constants
-        refined, likelihoods = mixtures.student_mixture(
-            self.points, starts, k, steps, constants.tail_degrees, constants.roundness
-        )
+        shape = k, steps, constants.tail_degrees, constants.roundness
+        if len(self.points) > len(self.landmarks):
+            each = on_cores(lambda start: mixtures.student_mixture(self.points, start[None], *shape), list(starts))
+            refined, likelihoods = map(np.concatenate, zip(*each))
+        else:
+            refined, likelihoods = mixtures.student_mixture(self.points, starts, *shape)
         deviations = self.points.std(0) + 1e-12
         capped = self.points / np.maximum(deviations, _WIDEST_AXIS * np.median(deviations))
         within = np.array([np.sum(geometry.residuals(capped, labels) ** 2, dtype=float) for labels in refined])

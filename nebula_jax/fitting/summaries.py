@@ -1,6 +1,7 @@
 """From the end of a VB run, or from Gibbs chains, to the clusters that a user sees."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from nebula_jax.fitting.differences import differences
 from nebula_jax.fitting.embedding import Embedding
 from nebula_jax.fitting.levels import Ladder
 from nebula_jax.fitting.novelty import Misfits, Novelty
-from nebula_jax.fitting.prediction import assess, mean_over_snapshots
+from nebula_jax.fitting.prediction import assess, log_joints_of_levels, mean_over_snapshots
 from nebula_jax.fitting.problem import Problem
 from nebula_jax.fitting.records import (
     Assurance,
@@ -216,9 +217,8 @@ def assign_all(fitted: FittedClusters, inputs: Inputs) -> FittedClusters:
     """Extend a searched fit, at every level, from a sample to the whole cohort."""
     assert fitted.levels is not None
     levels = fitted.levels
-    log_joints = fitted.layout.in_chunks(
-        inputs, fitted.dtype, lambda rows: [fit.variational.log_joint(rows)[0] for fit in levels.fits]
-    )
+    states = [(fit.variational.state, fit.variational.clusters) for fit in levels.fits]
+    log_joints = fitted.layout.in_chunks(inputs, fitted.dtype, partial(log_joints_of_levels, states))
     fits = list(map(_extended, levels.fits, log_joints))
     table = levels.table.assign(
         smallest=[np.bincount(fit.labels, minlength=k).min() for k, fit in enumerate(fits, 1)]

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from nebula_jax.statistics.mixtures import members_of, squared_distances
+from nebula_jax.statistics.mixtures import members_of, squared_distances, student_probs
 
 _LEAST_VARIANCE = 1.15  # over that of noise, for a direction to count
 _SWEEPS = 96
@@ -56,9 +56,7 @@ def _draws(
         distances = squared_distances(means @ axes / scales + errors, whitened)
 
         shares = rng.standard_gamma(_SHARE_SAMPLES + members.sum(2, keepdims=True), dtype=np.float32)
-        log_joint = np.log(shares) - (_TAIL_DEGREES + d) / 2 * np.log1p(distances / _TAIL_DEGREES)
-        probs = np.exp(np.maximum(log_joint - log_joint.max(1, keepdims=True), -60))
-        probs /= probs.sum(1, keepdims=True)
+        probs, _ = student_probs(distances, shares, _TAIL_DEGREES, d)
         labels = np.sum(probs[:, :-1].cumsum(1) < rng.random((m, 1, n), np.float32), axis=1)
         own = np.take_along_axis(distances, labels[:, None], 1)[:, 0]
         weights = (_TAIL_DEGREES + d) / (_TAIL_DEGREES + own) * learns

@@ -11,7 +11,7 @@ def squared_distances(centers: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(..., k, n) from (..., k, d) centres and (..., n, d) points."""
     distances = -2 * centers @ points.mT
     distances += np.sum(centers**2, axis=-1)[..., None]
-    distances += np.sum(points**2, axis=-1)[..., None, :]
+    distances += np.einsum("...d,...d->...", points, points)[..., None, :]
     return np.maximum(distances, 0, out=distances)
 
 
@@ -39,6 +39,22 @@ def round_covariance(scatter: np.ndarray, n: int, roundness: float) -> np.ndarra
     return (scatter + roundness * even) / (n + roundness * d)
 
 
+def student_probs(
+    distances: np.ndarray, shares: np.ndarray, degrees: float, d: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(m, k, n) probabilities of clusters at these squared distances, and (m, n) relative log-densities."""
+    joint = distances + degrees
+    np.log(joint, out=joint)  # NumPy's log1p takes five times as long
+    joint *= -(degrees + d) / 2
+    joint += np.log(shares)
+    peaks = joint.max(1, keepdims=True)
+    joint -= peaks
+    np.exp(joint.clip(min=-60, out=joint), out=joint)
+    sums = joint.sum(1, keepdims=True)
+    joint /= sums
+    return joint, (peaks + np.log(sums))[:, 0]
+
+
 def student_mixture(
     points: np.ndarray, starts: np.ndarray, k: int, steps: int, degrees: float, roundness: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -59,26 +75,28 @@ def student_mixture(
         The (m, n) labels, and their (m,) log-likelihoods up to a constant.
     """
     n, d = points.shape
+    columns = np.ascontiguousarray(points.T)
     responsibilities = members_of(starts, k)
-    weighted = responsibilities
+    weighted = responsibilities.copy()
+    # Arrays of (m, k, n) are overwritten, since fresh memory costs more than the arithmetic.
     for _ in range(steps):
         totals = weighted.sum(2, keepdims=True) + 1e-9
         centers = weighted @ points / totals
-        residuals = points - responsibilities.mT @ centers
-        scatter = (residuals.mT * weighted.sum(1)[:, None]) @ residuals
-        lower = np.linalg.cholesky(round_covariance(scatter.astype(float), n, roundness))
-        whitening = np.linalg.inv(lower).mT.astype(points.dtype)
-        distances = squared_distances(centers @ whitening, points @ whitening)
-        distances /= np.maximum(1 - weighted / totals, 0.2) ** 2
+        residuals = centers.mT @ responsibilities
+        residuals -= columns
+        residuals *= np.sqrt(weighted.sum(1, keepdims=True))
+        lower = np.linalg.cholesky(round_covariance((residuals @ residuals.mT).astype(float), n, roundness))
+        whitening = np.linalg.inv(lower).astype(residuals.dtype)
+        distances = squared_distances(centers @ whitening.mT, np.matmul(whitening, columns, out=residuals).mT)
+        others_share = np.subtract(1, np.divide(weighted, totals, out=weighted), out=weighted)
+        distances /= np.square(others_share.clip(min=0.2, out=others_share), out=others_share)
 
         shares = (responsibilities.sum(2, keepdims=True) + 1) / (n + k)
-        log_joint = np.log(shares) - (degrees + d) / 2 * np.log1p(distances / degrees)
-        peaks = log_joint.max(1, keepdims=True)
-        joint = np.exp(np.maximum(log_joint - peaks, -60))
-        sums = joint.sum(1, keepdims=True)
-        responsibilities = (responsibilities + joint / sums) / 2
-        weighted = responsibilities * (degrees + d) / (degrees + distances)
+        probs, log_densities = student_probs(distances, shares, degrees, d)
+        responsibilities += probs
+        responsibilities /= 2
+        distances += degrees
+        np.divide(responsibilities, distances, out=weighted)
+        weighted *= degrees + d
     log_determinants = np.log(np.einsum("maa->ma", lower)).sum(1)
-    return responsibilities.argmax(1), np.sum(
-        peaks + np.log(sums), axis=(1, 2), dtype=float
-    ) - n * log_determinants
+    return responsibilities.argmax(1), log_densities.sum(1, dtype=float) - n * log_determinants

@@ -93,7 +93,7 @@ def test_a_level_that_subsamples_would_not_choose_is_in_doubt():
     rng = np.random.default_rng(0)
     truth = np.repeat([0, 1, 2], [60, 30, 30])
     points = (rng.normal(size=(120, 2)) + 12 * np.array([[0, 0], [2, 0], [2, 1]])[truth]).astype(np.float32)
-    embedding = Embedding(points - points.mean(0), np.eye(2), 1, {}, has_dependence=True, has_clumps=True)
+    embedding = Embedding(points - points.mean(0), np.eye(2), 1, {}, [], has_dependence=True, has_clumps=True)
     resamples = Resamples.of(embedding, Search(points, 3, 5, Constants()), [truth] * 3)
     assert resamples.levels(3, concentration=1) == [3] * 8
 

@@ -16,7 +16,9 @@ from nebula_jax.fitting.marker_prior import marker_log_odds
 @jax.jit(static_argnames="k")
 def contrasts_of(values, labels, k):
     statistics = Statistics((values, values**2), None)
-    return contrasts(statistics, np.ones((len(values), 1)), jax.nn.one_hot(labels, k), values.shape[1])
+    return contrasts(
+        statistics, np.ones((len(values), 1)), jax.nn.one_hot(labels, k), values.shape[1], values.shape[1]
+    )
 
 
 def marker_probs(values, labels, k):

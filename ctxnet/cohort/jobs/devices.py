@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from chex import ArrayTree
 from jax.experimental import multihost_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -29,7 +29,9 @@ def make_mesh(*, samples: int = 1, jobs: int = 1) -> Mesh:
     """
     if not 0 < samples * jobs <= jax.device_count():
         raise InputError(f"This mesh needs {samples * jobs} devices, and JAX sees {jax.device_count()}.")
-    return jax.make_mesh((jobs, samples), (JOBS, SAMPLES), (AxisType.Auto, AxisType.Auto))
+    # `jax.make_mesh` refuses devices of several slices, and each GPU node is one.
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)[: samples * jobs]
+    return Mesh(np.reshape(devices, (jobs, samples)), (JOBS, SAMPLES))
 
 
 def check_mesh(mesh: object) -> None:

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, zip_longest
+from threading import current_thread, main_thread
 from typing import Any
 
 import jax
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
 from ctxnet.cohort.jobs.devices import JOBS, shard, stack, unstack
 from ctxnet.cohort.jobs.programs import default_device, program
@@ -39,6 +42,19 @@ def _in_threads[Item, Result](
         return list(pool.map(call, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def on_cores[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map` for NumPy's work on arrays too small for BLAS to spread. Calls from within it stay on their core."""
+    if current_thread() is not main_thread():
+        return list(map(function, items))
+    with _blas().limit(limits=1):
+        return _in_threads(function, items, cpu_count())
 
 
 def _by_structure(jobs: Sequence[Any]) -> list[list[int]]:

@@ -23,6 +23,13 @@ type LocalConditionals = Any
 _DEFAULT_COMPONENTS = 20
 
 
+class GapPatterns(NamedTuple):
+    """The (m, p) `masks` of what samples have observed, and the (n,) `numbers` of each sample's among them."""
+
+    masks: jax.Array
+    numbers: jax.Array
+
+
 class Data(NamedTuple):
     """A modality made ready for inference, by `Family.prepare`.
 
@@ -33,6 +40,7 @@ class Data(NamedTuple):
         components: the leading principal components, from which families with factors start. Without
             them, such a family computes its own.
         features: (p,) ones, and zeros for columns that only pad. By default none does.
+        patterns: the distinct rows of an (n, p) `observed`. They spare time and memory, and change nothing.
     """
 
     statistics: Statistics
@@ -40,6 +48,7 @@ class Data(NamedTuple):
     observed: jax.Array
     components: Components | None = None
     features: jax.Array | None = None
+    patterns: GapPatterns | None = None
 
     @property
     def n_features(self) -> int:

@@ -249,8 +249,7 @@ class FactorGaussian(Family):
         centers = jnp.asarray(shared.centers)
         draws.sample_clusters(updates.NormalWishart(centers, counts, posterior.degrees, scales, invert(scales)[1]))
 
-        covariance_rows = samples % local.covariances.shape[1]  # all zero, unless samples miss single features
-        factor_tril = cholesky(local.covariances[assignments, covariance_rows] / weights[:, None, None])
+        factor_tril = cholesky(local.covariances[assignments, local.covariance_rows] / weights[:, None, None])
         factor_means = local.means[assignments, samples]
         numpyro.sample("factors", dist.MultivariateNormal(factor_means, scale_tril=factor_tril).to_event(1))
 
@@ -268,11 +267,14 @@ class FactorGaussian(Family):
         counts = updates.n_observed(data)
 
         # Covariances differ between samples, and between features, only if single values are missing.
-        n_covariances = n if updates.has_gaps(data.observed) else 1
+        n_covariances, patterns = n if updates.has_gaps(data.observed) else 1, None
+        if data.patterns is not None:
+            n_covariances, patterns = len(data.patterns.masks), data.patterns.numbers
         pooled = updates.Locals(
             means=means[None],
             covariances=jnp.broadcast_to(jnp.diag(variances), (1, n_covariances, k, k)),
             distances=counts / jnp.maximum(components.weights, 1e-6)[:, None],
+            patterns=patterns,
         )
         sums = updates.moments(data, jnp.ones((n, 1), dtype), components.weights[:, None], pooled)
         loadings, covariances, noise = _regression_on_factors(sums, data.observed.sum(0), active)
@@ -292,6 +294,7 @@ class FactorGaussian(Family):
             means=jnp.broadcast_to(means, (n_clusters, n, k)),
             covariances=jnp.broadcast_to(pooled.covariances, (n_clusters, n_covariances, k, k)),
             distances=jnp.broadcast_to(pooled.distances, (n, n_clusters)),
+            patterns=patterns,
         )
         family = replace(
             self,
@@ -430,7 +433,7 @@ class FactorGaussian(Family):
         return family, posterior._replace(shared=shared, local=local, active=posterior.active[:k])
 
     def cropped(self, posterior: FactorPosterior, n: int, p: int) -> tuple[Self, FactorPosterior]:
-        shared, (means, covariances, distances) = posterior.shared, posterior.local
+        shared, (means, covariances, distances, patterns) = posterior.shared, posterior.local
         shared = shared._replace(
             shifts=shared.shifts[:, :p],
             shift_squares=shared.shift_squares[:, :p],
@@ -445,12 +448,17 @@ class FactorGaussian(Family):
             effects=posterior.effects[:, :p],
             effect_variances=posterior.effect_variances[:, :p],
             shared=shared,
-            local=updates.Locals(means[:, :n], covariances[:, :n], distances[:n]),
+            local=updates.Locals(
+                means[:, :n],
+                covariances[:, :n] if patterns is None else covariances,
+                distances[:n],
+                None if patterns is None else patterns[:n],
+            ),
             counts=posterior.counts[:n],
             features=None,
         )
 
     def without_samples(self, posterior: FactorPosterior) -> FactorPosterior:
-        means, covariances, distances = posterior.local
+        means, covariances, distances, _ = posterior.local
         local = updates.Locals(means[:, :0].copy(), covariances[:, :0].copy(), distances[:0].copy())
         return posterior._replace(local=local, counts=posterior.counts[:0].copy())

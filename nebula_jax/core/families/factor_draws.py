@@ -168,7 +168,7 @@ def draw_locals(
         return {"weights": weights}
 
     if updates.has_gaps(data.observed):
-        scale_tril = cholesky(local.covariances[assignments, samples])
+        scale_tril = cholesky(local.covariances[assignments, local.covariance_rows])
     else:
         # Each cluster has only two covariances: for absent samples, and for whole ones.
         prior_covariances, _ = invert(variables["precisions"])

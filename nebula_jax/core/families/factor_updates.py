@@ -13,7 +13,9 @@ import jax.numpy as jnp
 from jax.scipy.special import betaln
 
 from nebula_jax.core.families.base import Data
-from nebula_jax.core.matrices import invert
+from nebula_jax.core.matrices import invert, invert_sums
+
+_ROWS_AT_ONCE = 16  # whose covariances stay in a processor's cache
 
 
 class Locals(NamedTuple):
@@ -21,13 +23,22 @@ class Locals(NamedTuple):
 
     Attributes:
         means: (H, n, K) of the factors u.
-        covariances: (H, 1, K, K), or (H, n, K, K) if samples miss different features.
+        covariances: (H, m, K, K): one for all samples or, if they miss different features, one for each pattern.
         distances: (n, H) squared Mahalanobis distances, which determine w.
+        patterns: (n,) which of the m each sample has. Without them m is 1 or n.
     """
 
     means: jax.Array
     covariances: jax.Array
     distances: jax.Array
+    patterns: jax.Array | None = None
+
+    @property
+    def covariance_rows(self) -> jax.Array:
+        """(n,) where each sample's covariances are."""
+        if self.patterns is None:
+            return jnp.arange(len(self.distances)) % self.covariances.shape[1]
+        return self.patterns
 
 
 class Moments(NamedTuple):
@@ -98,9 +109,10 @@ def moments(data: Data, responsibilities: jax.Array, sample_weights: jax.Array, 
 
     cluster_scatter = weighted_means.mT @ local.means
     if has_gaps(data.observed):
-        cluster_scatter += jnp.einsum("nh,hnkl->hkl", responsibilities, local.covariances)
+        by_pattern = jax.ops.segment_sum(responsibilities, local.covariance_rows, local.covariances.shape[1])
+        cluster_scatter += jnp.einsum("mh,hmkl->hkl", by_pattern, local.covariances)
         sample_scatter = jnp.einsum("hnk,hnl->nkl", weighted_means, local.means)
-        sample_scatter += jnp.einsum("nh,hnkl->nkl", responsibilities, local.covariances)
+        sample_scatter += jnp.einsum("nh,hnkl->nkl", responsibilities, local.covariances[:, local.covariance_rows])
         weight_sums = jnp.tensordot(data.observed.T, weights, 1)
         factor_sums = jnp.tensordot(data.observed.T, weighted_means.swapaxes(0, 1), 1)
         scatter = jnp.tensordot(data.observed.T, sample_scatter, 1)
@@ -229,6 +241,16 @@ class Globals(NamedTuple):
     center_distances: chex.Numeric = 0.0
 
 
+def _times_own_matrices(vectors: jax.Array, matrices: jax.Array, patterns: jax.Array) -> jax.Array:
+    """(H, n, K) vectors times the symmetric (H, m, K, K) matrices of their patterns, a few rows at a time."""
+
+    def of_row(row: tuple[jax.Array, jax.Array]) -> jax.Array:
+        own_vectors, pattern = row
+        return jnp.sum(matrices[:, pattern] * own_vectors[:, None], axis=-1)
+
+    return jax.lax.map(of_row, (vectors.swapaxes(0, 1), patterns), batch_size=_ROWS_AT_ONCE).swapaxes(0, 1)
+
+
 def locals_given(data: Data, shared: Globals, noise: jax.Array, active: jax.Array) -> tuple[Locals, jax.Array]:
     """One pass over the data. Also the (n, H) log-determinant terms that integrating u out leaves."""
     n_clusters = len(shared.shifts)
@@ -239,14 +261,24 @@ def locals_given(data: Data, shared: Globals, noise: jax.Array, active: jax.Arra
     shift_scores = scores[:, :n_clusters]
     factor_scores = scores[:, n_clusters:]
 
-    gram = jnp.einsum("nj,jk,jl->nkl", mask, scaled_loadings, shared.loadings)
-    gram += jnp.einsum("nj,jkl->nkl", mask, shared.loading_covariances)
-    covariances, log_determinants = invert(pad_inactive(shared.precisions[:, None] + gram, active))
+    patterns = None if data.patterns is None else data.patterns.numbers
+    if has_gaps(data.observed):
+        by_feature = scaled_loadings[:, :, None] * shared.loadings[:, None] + shared.loading_covariances
+        gram = jnp.tensordot(mask if data.patterns is None else data.patterns.masks, by_feature, 1)
+        precisions = pad_inactive(shared.precisions, active)
+        covariances, log_determinants = invert_sums(precisions, gram * (active & active[:, None]))
+    else:
+        gram = scaled_loadings.T @ shared.loadings + jnp.einsum("nj,jkl->nkl", mask, shared.loading_covariances)
+        covariances, log_determinants = invert(pad_inactive(shared.precisions[:, None] + gram, active))
     projections = factor_scores[None] - jnp.einsum("nj,hj,jk->hnk", mask, shared.shifts, scaled_loadings)
     centers = jnp.broadcast_to(shared.centers, (n_clusters, len(active)))
     pulls = jnp.einsum("hkl,hl->hk", shared.precisions, centers)
     projections += pulls[:, None]
-    means = jnp.einsum("hnk,hnkl->hnl", projections, covariances)
+    if patterns is None:
+        means = jnp.einsum("hnk,hnkl->hnl", projections, covariances)
+    else:
+        means = _times_own_matrices(projections, covariances, patterns)
+        log_determinants = log_determinants[:, patterns]
 
     # By Woodbury's identity: the distance if the factors were zero, less what they explain.
     noise_distances = squares - 2 * shift_scores + mask @ (shared.shift_squares / noise).T
@@ -254,7 +286,7 @@ def locals_given(data: Data, shared: Globals, noise: jax.Array, active: jax.Arra
     distances = jnp.maximum(noise_distances + prior_distances - jnp.sum(projections * means, axis=-1).T, 0)
     noise_log_determinants = (mask @ jnp.log(noise))[:, None]
     log_normalizers = (shared.log_determinants - log_determinants.T - noise_log_determinants) / 2
-    return Locals(means, covariances, distances), log_normalizers
+    return Locals(means, covariances, distances, patterns), log_normalizers
 
 
 def n_observed(data: Data) -> jax.Array:
