@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,21 @@ from scipy.cluster import hierarchy
 from ctxnet.cohort.checks import check_present, some
 from ctxnet.cohort.errors import InputError
 from ctxnet.cohort.estimators import Estimator
-from ctxnet.cohort.pictures.palette import NEGATIVE, POSITIVE
-from ctxnet.cohort.pictures.plots import colour, heatmap, map_coordinates, sample_map, styled_axes, survival_curves
+from ctxnet.cohort.pictures.layout import network_layout
+from ctxnet.cohort.pictures.networks import edges
+from ctxnet.cohort.pictures.palette import POSITIVE
+from ctxnet.cohort.pictures.plots import (
+    colour,
+    has_categories,
+    heatmap,
+    map_coordinates,
+    sample_map,
+    styled_axes,
+    survival_curves,
+)
 from ctxnet.cohort.statistics.subtypes import ALL, Subtypes
 from ctxnet.cohort.tables import TableLike, annotate
-from ctxnet.cohort.tables.design import as_frame, is_numeric
+from ctxnet.cohort.tables.design import as_frame, as_text, is_numeric
 from ctxnet.estimators.summaries import NetworkSummaries
 
 if TYPE_CHECKING:
@@ -30,10 +40,12 @@ __all__ = [
     "dendrogram",
     "difference",
     "edge_against_context",
+    "edges",
     "effect",
     "errors_by_disease",
     "map_coordinates",
     "network",
+    "network_layout",
     "sample_map",
     "survival_curves",
     "training",
@@ -45,62 +57,37 @@ def _edge_name(model: NetworkSummaries, source: Hashable, target: Hashable) -> s
     return f"{source} {link} {target}"
 
 
-def _label_radially(gene: Hashable, place: complex, ax: Axes) -> None:
-    on_left = place.real < 0
-    rotation = float(np.angle(place, deg=True)) + (180 if on_left else 0)
-    alignment = "right" if on_left else "left"
-    x = 1.06 * place.real
-    y = 1.06 * place.imag
-    ax.text(x, y, str(gene), fontsize=7, ha=alignment, va="center", rotation=rotation, rotation_mode="anchor")
-
-
-def _circle(edges: pd.DataFrame, column: str, model: NetworkSummaries, ax: Axes) -> None:
-    if edges.empty:
-        raise InputError("The network has no edges to draw.")
-    genes = model.genes_[model.genes_.isin(edges[["source", "target"]].to_numpy().ravel())]
-    places = pd.Series(np.exp(2j * np.pi * np.arange(len(genes)) / len(genes)), genes)
-    largest = max(edges[column].abs().max(), 1e-9)
-    for source, target, value in edges[["source", "target", column]][::-1].itertuples(index=False):
-        ends = places[[source, target]].to_numpy()
-        style: dict[str, Any] = {
-            "color": POSITIVE if value > 0 else NEGATIVE,
-            "lw": 4 * abs(value) / largest,
-            "alpha": 0.8,
-        }
-        if model.directed_:
-            start, end = np.c_[ends.real, ends.imag]
-            ax.annotate("", end, start, arrowprops=style | {"arrowstyle": "-|>", "shrinkA": 4, "shrinkB": 4})
-        else:
-            ax.plot(ends.real, ends.imag, **style)
-    for gene, place in places.items():
-        _label_radially(gene, place, ax)
-    ax.scatter(places.to_numpy().real, places.to_numpy().imag, s=12, color="#333333", zorder=3)
-    keys = [ax.plot([], [], color=shade, lw=4)[0] for shade in (POSITIVE, NEGATIVE)]
-    ax.legend(keys, [f"+{largest:.2f}", f"\N{MINUS SIGN}{largest:.2f}"], loc="lower left")
-    ax.set(xlim=(-1.6, 1.6), ylim=(-1.6, 1.6), aspect="equal")
-    ax.set_axis_off()
-
-
-def network(model: NetworkSummaries, C: TableLike, *, n_edges: int = 40, ax: Axes | None = None) -> Axes:
+def network(
+    model: NetworkSummaries,
+    C: TableLike,
+    *,
+    n_edges: int = 40,
+    layout: pd.DataFrame | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The strongest edges of one sample's network, or of the mean network of several rows of `C`.
 
     Args:
         model: a fitted network estimator.
         C: (n, m) contexts of one sample or of a group.
         n_edges: how many to draw. Default 40.
+        layout: from `network_layout`, to share with other panels. By default that of these edges.
         ax: Matplotlib axes to draw on. By default those of a new figure.
 
     Returns:
         The Matplotlib axes.
     """
-    edges = model.top_edges(C, n_edges)
-    with styled_axes(ax) as ax:
-        _circle(edges, "weight", model, ax)
-    return ax
+    return edges(model.top_edges(C, n_edges), layout=layout, ax=ax)
 
 
 def difference(
-    model: NetworkSummaries, C_first: TableLike, C_second: TableLike, *, n_edges: int = 40, ax: Axes | None = None
+    model: NetworkSummaries,
+    C_first: TableLike,
+    C_second: TableLike,
+    *,
+    n_edges: int = 40,
+    layout: pd.DataFrame | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The edges that differ most between two samples or groups, as the first minus the second.
 
@@ -109,15 +96,16 @@ def difference(
         C_first: (n, m) contexts of one sample or group.
         C_second: those of the other.
         n_edges: how many to draw. Default 40.
+        layout: from `network_layout`, to share with other panels. By default that of these edges.
         ax: Matplotlib axes to draw on. By default those of a new figure.
 
     Returns:
         The Matplotlib axes.
     """
-    edges = model.difference(C_first, C_second, n_edges)
+    table = model.difference(C_first, C_second, n_edges)
     with styled_axes(ax) as ax:
-        _circle(edges, "difference", model, ax)
-        if differing := edges.attrs["differing_columns"]:
+        edges(table, layout=layout, ax=ax)
+        if differing := table.attrs["differing_columns"]:
             ax.text(
                 0.5, -0.04, f"The groups differ in {some(differing)}", ha="center", size=8, transform=ax.transAxes
             )
@@ -131,6 +119,7 @@ def contrast(
     values: Sequence | None = None,
     *,
     n_edges: int = 40,
+    layout: pd.DataFrame | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The edges that move most when one column of the context is set, while the others stay as observed.
@@ -141,26 +130,31 @@ def contrast(
         column: the one to set.
         values: the two to compare, as for the model's `contrast`.
         n_edges: how many to draw. Default 40.
+        layout: from `network_layout`, to share with other panels. By default that of these edges.
         ax: Matplotlib axes to draw on. By default those of a new figure.
 
     Returns:
         The Matplotlib axes.
     """
-    edges = model.contrast(C, column, values, n_edges)
-    first, second = (f"{value:.3g}" if isinstance(value, float) else value for value in edges.attrs["values"])
+    table = model.contrast(C, column, values, n_edges)
+    first, second = (f"{value:.3g}" if isinstance(value, float) else value for value in table.attrs["values"])
     with styled_axes(ax) as ax:
-        _circle(edges, "difference", model, ax)
+        edges(table, layout=layout, ax=ax)
         ax.set_title(f"{column}: {first} against {second}")
     return ax
 
 
 def _against(column: pd.Series, values: np.ndarray, ax: Axes) -> None:
-    if is_numeric(column):
+    if not has_categories(column):
         ax.scatter(column.to_numpy(float, na_value=np.nan), values, s=6, alpha=0.5, linewidths=0, rasterized=True)
     else:
         groups = pd.Series(values).groupby(column.to_numpy())
         ax.boxplot([group for _, group in groups], showfliers=False, medianprops={"color": POSITIVE})
-        ax.set_xticks(range(1, len(groups) + 1), map(str, groups.groups), rotation=90 if len(groups) > 6 else 0)
+        ax.set_xticks(
+            range(1, len(groups) + 1),
+            as_text(pd.Series(list(groups.groups))),
+            rotation=90 if len(groups) > 6 else 0,
+        )
     ax.set_xlabel(str(column.name))
 
 
@@ -180,7 +174,7 @@ def edge_against_context(
         C: (n, m) contexts.
         source: the gene at one end of the edge.
         target: the gene at the other.
-        column: of `C`. Numbers give a scatter plot, and categories give boxes.
+        column: of `C`. Measurements give a scatter plot; categories and a few whole numbers give boxes.
         ax: Matplotlib axes to draw on. By default those of a new figure.
 
     Returns:
@@ -210,13 +204,13 @@ def archetypes(model: NetworkSummaries, C: TableLike, *, n_edges: int = 25, ax: 
     genes = model.hubs(C).index[:50]
     shown = ~np.eye(len(genes), dtype=bool) if model.directed_ else ~np.tri(len(genes), dtype=bool)
     sources, targets = np.nonzero(shown)
-    edges = model.archetype_edges(genes)[:, sources, targets]
-    influence = np.abs(edges) * np.asarray(model.mixing_weights(C)).std(0)[:, None]
+    weights = model.archetype_edges(genes)[:, sources, targets]
+    influence = np.abs(weights) * np.asarray(model.mixing_weights(C)).std(0)[:, None]
     rows = np.argsort(-influence.max(0))[:n_edges]
     columns = np.argsort(-influence.max(1))[:20]
     names = [_edge_name(model, genes[sources[row]], genes[targets[row]]) for row in rows]
     with styled_axes(ax) as ax:
-        heatmap(pd.DataFrame(edges.T[np.ix_(rows, columns)], names, columns), ax, "standardised edge")
+        heatmap(pd.DataFrame(weights.T[np.ix_(rows, columns)], names, columns), ax, "standardised edge")
         ax.set_xlabel("archetype")
     return ax
 
@@ -282,7 +276,6 @@ def errors_by_disease(
 ) -> Axes:
     """Each model's mean error in each disease.
 
-
     Args:
         errors: (n, models) errors of samples, such as a column of `measure_mses` for each model.
         diseases: (n,) each sample's disease, matched by name.
@@ -333,7 +326,6 @@ def training(model: Estimator, *, ax: Axes | None = None) -> Axes:
 def effect(effects: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Predictions or coefficients against one context column.
 
-
     Args:
         effects: a table from `context_effects`.
         ax: Matplotlib axes to draw on. By default those of a new figure.
@@ -341,8 +333,8 @@ def effect(effects: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     Returns:
         The Matplotlib axes.
     """
-    numeric = is_numeric(effects.index.to_series())
-    values = effects.index if numeric else effects.index.astype(str)
+    numeric = not has_categories(effects.index.to_series())
+    values = effects.index if numeric else as_text(effects.index.to_series())
     with styled_axes(ax) as ax:
         for name, column in effects.items():
             ax.plot(values, column, "-" if numeric else "o", label=str(name))

@@ -217,6 +217,7 @@ def report(arguments: Namespace) -> None:
             groups=cohort.groups,
             by=arguments.by,
             survival=survival_table(cohort.others.get(survival), arguments),
+            time_unit=arguments.time_unit,
             overwrite=arguments.overwrite,
         )
     print(f"The report is {arguments.results / REPORT}.")

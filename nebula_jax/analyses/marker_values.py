@@ -8,21 +8,32 @@ from nebula_jax.estimators.nebula import Nebula
 from nebula_jax.inputs.cohort import Inputs, Modalities
 
 
-def marker_values(model: Nebula, data: Modalities, per_cluster: int) -> pd.DataFrame:
-    """Samples by markers, standardised and cut off at 4 standard deviations. `data` are those of the fit."""
+def feature_values(model: Nebula, data: Modalities, markers: pd.DataFrame) -> pd.DataFrame:
+    """Samples by the (modality, feature) pairs of some markers: categories as codes, and counts as logarithms.
+
+    `data` are those of the fit.
+    """
     inputs = Inputs.of(data, None, None)
     positions = inputs.positions_among(model.samples_, len(model.labels_))
-    top = model.markers().query(f"rank <= {per_cluster}").drop_duplicates(["modality", "feature"])
-    columns = {}
+    pairs = pd.MultiIndex.from_frame(markers[["modality", "feature"]]).unique()
+    table = np.full((inputs.n, len(pairs)), np.nan, np.float32)
     for modality in model.modalities_:
         if modality.name not in inputs.tables:
             raise InputError(f"This needs all the data of the fit, and the modality {modality.name!r} is absent.")
-        chosen = top[top["modality"] == modality.name]
-        values = modality.columns(inputs.tables[modality.name], modality.features.get_indexer(chosen["feature"]))
-        for (number, feature), column in zip(chosen["feature"].items(), values.T):
-            name = f"{feature} ({modality.name})" if len(model.modalities_) > 1 else str(feature)
-            columns[number] = pd.Series(column, inputs.rows[modality.name], name=name).reindex(range(inputs.n))
-    table = pd.concat([pd.DataFrame(index=range(inputs.n)), *(columns[number] for number in top.index)], axis=1)
-    table = ((table - table.mean()) / table.std().replace(0, np.nan)).clip(-4, 4)
-    table = table.iloc[np.argsort(positions)].reset_index(drop=True)
-    return table if model.samples_ is None else table.set_axis(model.samples_)
+        columns = np.flatnonzero(pairs.get_level_values(0) == modality.name)
+        features = modality.features.get_indexer(pairs.get_level_values(1)[columns])
+        rows = np.arange(inputs.n) if (placed := inputs.rows[modality.name]) is None else placed
+        table[np.ix_(rows, columns)] = modality.columns(inputs.tables[modality.name], features)
+    return pd.DataFrame(table[np.argsort(positions)], model.samples_, pairs)
+
+
+def standardized(model: Nebula, values: pd.DataFrame) -> pd.DataFrame:
+    """`feature_values` in standard deviations, up to 4, named with the modality if there are several."""
+    has_several = len(model.modalities_) > 1
+    names = [f"{feature} ({modality})" if has_several else str(feature) for modality, feature in values.columns]
+    return ((values - values.mean()) / values.std().replace(0, np.nan)).clip(-4, 4).set_axis(names, axis=1)
+
+
+def marker_values(model: Nebula, data: Modalities, per_cluster: int) -> pd.DataFrame:
+    """Samples by each cluster's top markers, `standardized`."""
+    return standardized(model, feature_values(model, data, model.markers().query(f"rank <= {per_cluster}")))

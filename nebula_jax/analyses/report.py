@@ -2,21 +2,47 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ctxnet.cohort.checks import check_count
-from ctxnet.cohort.page import Page, is_grouping
+from ctxnet.cohort.checks import check_count, some
+from ctxnet.cohort.page import Page
+from ctxnet.cohort.page.parts import Grouping, Listing, is_grouping, packed
 from ctxnet.cohort.statistics.survival import Survival
 from ctxnet.cohort.storage.files import check_new
 from ctxnet.cohort.tables import TableLike, annotate, first_names
-from nebula_jax.analyses.marker_values import marker_values
+from nebula_jax.analyses.marker_values import feature_values, standardized
+from nebula_jax.analyses.report_levels import MARKERS_OF_CHOSEN, MARKERS_OF_OTHERS, PATHWAYS, ShownLevel
 from nebula_jax.analyses.stability import stability
 from nebula_jax.estimators.nebula import Nebula
 from nebula_jax.inputs.cohort import Modalities, SizeFactors
 
-_MARKERS = 12
+_MOST_GROUPINGS = 6
+_CLUSTERS_DESCRIBED = 6
+_GAP = -128
+_STEP = 4 / 127  # standard deviations
+_NOTES = {
+    "Clusters": (
+        "The probability is the members' mean chance of belonging. The overlap is the share of members that a "
+        "cluster keeps in common with its best match in subsamples; it is fragile if either is below 0.6."
+    ),
+    "Markers": (
+        f"Up to {MARKERS_OF_CHOSEN} for each cluster, or {MARKERS_OF_OTHERS} at other levels. The effect is its "
+        "distance from the cohort's mean, in standard deviations; the probability, that of a shift of its own. "
+        "A q-value is the share of false markers to expect among those as strong."
+    ),
+    "Pathways": (
+        f"The {PATHWAYS} gene sets whose genes stand out most in each cluster, with their mean effect in standard "
+        "deviations. A q-value is the share of false findings to expect among those as strong."
+    ),
+    "Levels": (
+        "Each row adds one cluster. Evidence is the gain in log-likelihood over one cluster, and stability the "
+        "agreement with subsamples, up to 1. The newest split parts the first from the second; separation is "
+        "their distance in standard deviations, and the p-value tests for a gap between them."
+    ),
+}
 
 
 def _how_many(model: Nebula) -> str:
@@ -35,33 +61,55 @@ def _how_many(model: Nebula) -> str:
     return words if model.converged_ else words + " The fit had not converged."
 
 
-def _how_stable(refits: pd.DataFrame, n_resamples: int) -> str:
-    return (
-        f"In {n_resamples} refits to 80% of the samples, {(refits['jaccard'] > 0.75).sum()} of {len(refits)} "
-        f"came back with a mean overlap above 0.75. "
-        f"The adjusted Rand index was {np.mean(refits.attrs['ari']):.2f}."
-    )
+def _how_stable(model: Nebula, refits: pd.DataFrame | None) -> str:
+    sentences = []
+    if hasattr(model, "stability_") and model.n_clusters_ > 1:
+        fragile = model.stability_.query("fragile").index
+        sentences.append(
+            f"{len(fragile)} of {model.n_clusters_} are fragile, and may not come back: {some(fragile)}."
+            if len(fragile)
+            else "None is fragile: each comes back when the search is repeated on 80% of the samples."
+        )
+    if refits is not None:
+        sentences.append(
+            f"In {len(refits.attrs['ari'])} refits to 80% of the samples, {(refits['jaccard'] > 0.75).sum()} of "
+            f"{len(refits)} came back with a mean overlap above 0.75. The adjusted Rand index, which is 1 for the "
+            f"same clusters and 0 by chance, was {np.mean(refits.attrs['ari']):.2f}."
+        )
+    return " ".join(sentences) or ("There is only one." if model.n_clusters_ == 1 else "That was not measured.")
 
 
-def _top_markers(markers: pd.DataFrame) -> pd.Series:
-    """Each cluster's first three, as in "CD3E up, LYZ down, IL7R up"."""
-    top = markers[markers["rank"] <= 3]
-    return (top["feature"].astype(str) + " " + top["direction"]).groupby(top["cluster"]).agg(", ".join)
-
-
-def _what_defines(top_markers: pd.Series) -> str:
-    if top_markers.empty:
-        return "No feature was selected."
-    sentences = [f"Cluster {cluster}: {words}." for cluster, words in top_markers.iloc[:6].items()]
-    if len(top_markers) > 6:
+def _what_defines(clusters: pd.DataFrame) -> str:
+    phrases = clusters.set_index("cluster")["top markers"].dropna()
+    sentences = [f"Cluster {cluster}: {words}." for cluster, words in phrases.iloc[:_CLUSTERS_DESCRIBED].items()]
+    if len(phrases) > _CLUSTERS_DESCRIBED:
         sentences.append("The table has the rest.")
-    return " ".join(sentences)
+    return " ".join(sentences) or "No feature was selected."
 
 
-def _memberships(model: Nebula, index: pd.Index) -> pd.DataFrame:
-    clusters = np.asarray(model.labels_).astype(str)
-    probs = np.asarray(model.responsibilities_).max(1)
-    return pd.DataFrame({"cluster": clusters, "its probability": probs}, index)
+def _marker_view(levels: list[ShownLevel], pairs: pd.Index, scores: pd.DataFrame) -> dict[str, Any]:
+    """What markers.js draws, from the standardised values of these (modality, feature) pairs."""
+
+    def positions(level: ShownLevel) -> list[list[int]]:
+        found = pairs.get_indexer(pd.MultiIndex.from_frame(level.markers[["modality", "feature"]]))
+        return [found[level.markers["cluster"] == k].tolist() for k in range(level.model.n_clusters_)]
+
+    return {
+        "features": scores.columns.tolist(),
+        "values": packed(np.nan_to_num(np.rint(scores.to_numpy(float) / _STEP), nan=_GAP).astype(np.int8)),
+        "step": _STEP,
+        "gap": _GAP,
+        "markers": {level.name: positions(level) for level in levels},
+    }
+
+
+def _levels_table(model: Nebula) -> pd.DataFrame:
+    if not hasattr(model, "levels_"):
+        return pd.DataFrame()
+    table = model.levels_.rename_axis("clusters").reset_index()
+    table["chosen"] = np.where(table["chosen"], "yes", "")
+    columns = ["clusters", "chosen", "evidence", "stability", "first", "second", "separation", "p_value", "kind"]
+    return table.filter(columns).round({"evidence": 0})
 
 
 def write_report(
@@ -73,7 +121,8 @@ def write_report(
     survival: TableLike | None = None,
     covariates: TableLike | None = None,
     size_factors: SizeFactors = None,
-    n_resamples: int = 3,
+    time_unit: str | None = None,
+    n_resamples: int | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write one HTML page that works offline. It holds every sample's name, annotations and survival.
@@ -87,49 +136,54 @@ def write_report(
             1 and 2 as in R, or in words such as Alive and Dead.
         covariates: (n, c) those of the fit, if it had any.
         size_factors: those of the fit, if it had any.
-        n_resamples: VB refits to 80% of the samples, which measure stability and take most of the time. Default 3.
+        time_unit: that of survival, such as "months". By default it is read from the name of the column.
+        n_resamples: whole VB refits to 80% of the samples, a harder test of stability that takes most of the time.
+            By default none if the model has its own `stability_`, and otherwise 3.
         overwrite: whether to replace a file at `path`. Default `False`.
     """
     check_new(Path(path), overwrite)
-    check_count("n_resamples", n_resamples, least=0)
-    values = marker_values(model, data, _MARKERS)
-    n = len(model.labels_)
-    markers = model.markers()
+    check_count("n_resamples", n_resamples, least=0, optional=True)
+    levels = ShownLevel.all_of(model)
+    values = feature_values(model, data, pd.concat([level.markers for level in levels]))
+    n = len(values)
     samples = first_names(survival, annotations) if model.samples_ is None else model.samples_
-    outcomes = None if survival is None else Survival.of(survival, samples, n)
-    top = _top_markers(markers)
-    clusters = pd.DataFrame({"size": np.bincount(model.labels_), "top markers": top}, range(model.n_clusters_))
-    stable = "That was not measured."
-    if n_resamples:
+    outcomes = None if survival is None else Survival.of(survival, samples, n, time_unit)
+    markers = {level.name: level.described_markers(values) for level in levels}
+    clusters = {level.name: level.clusters(markers[level.name]) for level in levels}
+    refits = None
+    if count := 3 * (not hasattr(model, "stability_")) if n_resamples is None else n_resamples:
         refits = stability(
-            model, data, n_resamples=n_resamples, covariates=covariates, size_factors=size_factors, random_state=0
+            model, data, n_resamples=count, covariates=covariates, size_factors=size_factors, random_state=0
         )
-        clusters["overlap in refits"] = refits["jaccard"]
-        stable = _how_stable(refits, n_resamples)
+        clusters["cluster"]["overlap in refits"] = refits["jaccard"]
     tables = {
-        "Clusters": clusters.rename_axis("cluster").reset_index(),
-        "Markers": markers[markers["rank"] <= _MARKERS],
+        "Clusters": clusters,
+        "Markers": markers,
+        "Pathways": {level.name: level.pathways() for level in levels},
     }
-    if model.graph_.gene_sets:
-        tables["Pathways"] = model.pathways().groupby("cluster").head(3).drop(columns=["background", "n_features"])
+    listings = [Listing(title, _NOTES[title], own, dict.fromkeys(own, "cluster")) for title, own in tables.items()]
 
-    context = _memberships(model, values.index)
+    groupings = [level.grouping() for level in levels]
+    context = pd.DataFrame(index=values.index)
     if annotations is not None:
-        given = annotate(annotations, "annotations", samples, n).set_axis(values.index)
-        context = context.join(given, rsuffix=" (given)")
-    groupings = [name for name, column in context.items() if name == "cluster" or is_grouping(column)]
+        context = annotate(annotations, "annotations", samples, n).set_axis(values.index)
+        context = context.rename(columns={level.name: f"{level.name} (given)" for level in levels})
+    given = [Grouping(str(name), column) for name, column in context.items() if is_grouping(column)]
+    scores = standardized(model, values)
+    own_markers = values.columns.isin(pd.MultiIndex.from_frame(levels[0].markers[["modality", "feature"]]))
     page = Page(
         title=f"Clusters of {n:,} samples",
         answers=[
             ("How many clusters?", _how_many(model)),
-            ("How stable are they?", stable),
-            ("What defines them?", _what_defines(top)),
+            ("How stable are they?", _how_stable(model, refits)),
+            ("What defines them?", _what_defines(clusters["cluster"])),
         ],
-        tables=tables,
-        points=values.fillna(0).to_numpy(),
-        groupings=context[groupings[:6]],
+        listings=[*listings, Listing.fixed("Levels", _NOTES["Levels"], _levels_table(model))],
+        points=scores.fillna(0).to_numpy()[:, own_markers | (not own_markers.any())],
+        groupings=[groupings[0], *given[:_MOST_GROUPINGS], *groupings[1:]],
         context=context,
-        features=values,
+        view="markers",
+        view_data=_marker_view(levels, values.columns, scores),
         survival=outcomes,
     )
     page.write(path, overwrite)

@@ -190,6 +190,7 @@ def report(arguments: Namespace) -> None:
             annotations=tables.get(annotations),
             survival=survival_table(tables.get(survival), arguments),
             covariates=covariates,
+            time_unit=arguments.time_unit,
             n_resamples=arguments.resamples,
             overwrite=arguments.overwrite,
         )

@@ -70,6 +70,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     report = command.add_report("results --annotations clinical.csv --survival survival.csv")
     report.add_argument("--annotations", metavar="FILE", help="diseases and other context to show")
     report.add_argument(
-        "--resamples", type=int, default=3, metavar="N", help="refits that measure stability (default: 3)"
+        "--resamples",
+        type=int,
+        metavar="N",
+        help="whole refits that test stability (default: 0, or 3 after --paper)",
     )
     return command.run(argv)

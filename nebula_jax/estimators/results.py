@@ -120,6 +120,27 @@ class Clusters(ClusterMixin, ClusterAttributes):
         _warn_of_unfamiliar(placement)
         return samples.label(placement.log_joint.argmax(1), "cluster")
 
+    def factors(
+        self, data: Modalities, *, covariates: TableLike | None = None, size_factors: SizeFactors = None
+    ) -> pd.DataFrame:
+        """Each sample's latent factors, for maps and neighbour graphs. After a search the clusters have no say.
+
+        Args:
+            data: any of the modalities, as for `predict_proba`.
+            covariates: (n, c), if the fit had any. Their effects are removed.
+            size_factors: as for `fit`.
+
+        Returns:
+            (n, K) factors of the continuous and count modalities, named as "rna 1", strongest first. Modalities
+            count alike, and a sample that lacks one has zeros there. Without any factor K is zero.
+        """
+        inputs = Inputs.of(self._by_modality(data), covariates, size_factors)
+        found = self._record.factors(inputs)
+        names = [f"{name} {k + 1}" for name, scores in found.items() for k in range(scores.shape[1])]
+        return pd.DataFrame(
+            np.hstack([np.empty((inputs.n, 0), np.float32), *found.values()]), inputs.samples, names
+        )
+
     def flag_unfamiliar(
         self, data: Modalities, *, covariates: TableLike | None = None, size_factors: SizeFactors = None
     ) -> np.ndarray | pd.Series:

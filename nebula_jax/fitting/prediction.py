@@ -124,6 +124,26 @@ def log_joints_of_levels(
     return _in_chunks(relative, levels[0][0].families, observations)[1]
 
 
+@program()
+@jax.default_matmul_precision("highest")
+def _factor_means(
+    family: Family, posterior: Any, selection: jax.Array, rows: Observations, clusters: jax.Array
+) -> jax.Array:
+    data = family.prepare(rows)
+    found, log_likelihoods = family.expect(data, posterior, selection)
+    best = clusters[log_likelihoods[:, clusters].argmax(1)]
+    return found.local.means[best, jnp.arange(len(best))] * data.observed.max(1, keepdims=True)
+
+
+def factor_scores(state: vb.State, clusters: np.ndarray, modality: int, rows: Observations) -> np.ndarray:
+    """(n, K) posterior means of a modality's factors, scaled so that their variances add up to about one."""
+    state = vb.without_samples(state)
+    family, posterior, selection = (part[modality] for part in (state.families, state.posteriors, state.selection))
+    means = [_factor_means(family, posterior, selection, chunk, clusters) for (chunk,) in _chunks((rows,))]
+    _, lengths, axes = np.linalg.svd(posterior.shared.loadings, full_matrices=False)
+    return np.concatenate(means) @ axes.T * (lengths / np.linalg.norm(lengths))
+
+
 def mean_over_snapshots(snapshots: list[Snapshot], families: Sequence[Family], data: Sequence[Data]) -> np.ndarray:
     """(n, K) logs of the predictive density, over the baselines, times each cluster's mean probability."""
     densities = []

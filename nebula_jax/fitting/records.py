@@ -16,7 +16,7 @@ from ctxnet.cohort.tables.design import Design
 from nebula_jax.core import Observations, Prior, vb
 from nebula_jax.fitting.calibration import Calibration
 from nebula_jax.fitting.novelty import Misfits, Novelty, with_doubt
-from nebula_jax.fitting.prediction import Snapshot, sampled_log_joint, variational_log_joint
+from nebula_jax.fitting.prediction import Snapshot, factor_scores, sampled_log_joint, variational_log_joint
 from nebula_jax.inputs.cohort import Inputs
 from nebula_jax.inputs.graph import Features, Graph, Memberships
 from nebula_jax.inputs.modalities import Modality
@@ -218,6 +218,26 @@ class FittedClusters(Record):
         assert self.levels is not None
         levels = replace(self.levels, chosen=n_clusters, reached_limit=False)
         return replace(self, sampled=None, grid=None, levels=levels, **vars(levels.fits[n_clusters - 1]))
+
+    def factors(self, inputs: Inputs) -> dict[str, np.ndarray]:
+        """By given modality that has any, (n, K) factors. They are those of the coarsest level."""
+        fit = (self if self.levels is None else self.levels.fits[0]).variational
+        names = {
+            number: modality.name
+            for number, (modality, family) in enumerate(zip(self.layout.modalities, fit.state.families))
+            if modality.name in inputs.tables and getattr(family, "max_factors", 0)
+        }
+
+        def of_chunk(observations: dict[int, Observations]) -> list[np.ndarray]:
+            n = len(next(iter(observations.values())).sizes)
+            return [
+                factor_scores(fit.state, fit.clusters, number, observations[number])
+                if number in observations
+                else np.zeros((n, fit.state.posteriors[number].shared.loadings.shape[1]), self.dtype)
+                for number in names
+            ]
+
+        return dict(zip(names.values(), self.layout.in_chunks(inputs, self.dtype, of_chunk)))
 
     def place(self, inputs: Inputs) -> Placement:
         """Any samples among the clusters."""

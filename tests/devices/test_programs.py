@@ -97,7 +97,8 @@ from ctxnet.cohort.jobs.programs import Program
 compiled = []
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: compiled.append("backend" in name))
 inverse = Program(invert)(2 * np.eye(3, dtype="f4"))[0]
-print(sum(compiled), float(jax.lax.while_loop(lambda x: x[0, 0] < 4, lambda x: x * 0 + 4, inverse)[0, 0] * inverse[0, 0]))
+print(sum(compiled))
+print(4 * np.asarray(inverse)[0, 0], int(jax.typeof(inverse) == jax.typeof(np.eye(3, dtype='f4'))))
 """
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     outputs = [
@@ -105,7 +106,7 @@ print(sum(compiled), float(jax.lax.while_loop(lambda x: x[0, 0] < 4, lambda x: x
         for _ in range(2)
     ]
     np.testing.assert_allclose(
-        [list(map(float, output.split())) for output in outputs], [[1, 2], [0, 2]], atol=1e-5
+        [list(map(float, output.split())) for output in outputs], [[1, 2, 1], [0, 2, 1]], atol=1e-5
     )
 
 

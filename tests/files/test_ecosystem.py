@@ -124,3 +124,51 @@ def test_scanpy_style_functions(markov, tumours, fitted, cohort, tmp_path):
     assert nebula_jax.tl.nebula(cells, model=fitted, layer="log") is None
     cells.write(tmp_path / "cells.h5ad")
     assert ctxnet.agreement(cells.obs["nebula"], cohort[1])["ari"] == 1 and cells.varm["nebula"].shape == (60, 3)
+
+
+def test_networks_are_stored_for_each_group_among_the_variable_genes(markov, tumours, tmp_path):
+    cells = anndata.AnnData(tumours.X.assign(F=1.0)[list("ABFCDE")], obs=tumours.C.replace("gut", "gut/liver"))
+    cells.var["highly_variable"] = cells.var_names != "F"
+    ctxnet.tl.networks(cells, list(tumours.C))
+    cells.write(tmp_path / "cells.h5ad")
+    cells = anndata.read_h5ad(tmp_path / "cells.h5ad")
+    model, stored = ctxnet.tl.model(cells), cells.uns["ctxnet"]
+    assert list(model.genes_) == list("ABCDE") and list(stored["groups"]) == ["gut/liver", "lung", "skin"]
+    for group, key in zip(stored["groups"], stored["keys"]):
+        expected = model.mean_network(cells.obs[cells.obs["tissue"] == group])
+        expected = expected.reindex(index=cells.var_names, columns=cells.var_names, fill_value=0)
+        np.testing.assert_allclose(cells.varp[key].toarray(), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="no column 'chosen'"):
+        ctxnet.tl.networks(cells, ["age"], mask_var="chosen")
+
+
+def test_modalities_have_their_own_layers_masks_and_markers(fitted, cohort, tmp_path):
+    mudata = pytest.importorskip("mudata")
+    (rna, dna), truth = cohort[0].values(), cohort[1]
+    genes = anndata.AnnData(0 * rna, layers={"log": rna})
+    genes.var["highly_variable"] = np.arange(60) != 3
+    data = mudata.MuData({"rna": genes, "dna": anndata.AnnData(dna.add_prefix("d").astype("f4"))})
+    nebula_jax.tl.nebula(data, model=fitted, layer={"rna": "log"})
+    data.write(tmp_path / "cells.h5mu")
+    data = mudata.read_h5mu(tmp_path / "cells.h5mu")
+    model, genes = nebula_jax.tl.model(data), data.mod["rna"]
+    assert model.n_features_in_ == 79 and np.flatnonzero(np.isnan(genes.varm["nebula"][:, 0])).tolist() == [3]
+    for cluster in genes.obs["nebula"].cat.categories:
+        (block,) = set(truth[genes.obs["nebula"] == cluster])
+        assert {int(name[1:]) // 10 for name in genes.uns["nebula_markers"]["names"][cluster][:9]} == {block}
+    factors = data.obsm["X_nebula"]
+    kept = ((rna - rna.mean()) / rna.std()).drop(columns="g3")
+    leading = np.linalg.svd(kept, full_matrices=False)[0][:, :3]
+    assert np.linalg.norm(leading.T @ factors[:, :3]) > 0.97 * np.linalg.norm(factors[:, :3])
+
+
+@pytest.mark.slow
+def test_scanpy_plots_the_markers_and_links_the_factors(fitted, cohort):
+    scanpy = pytest.importorskip("scanpy", reason="Scanpy needs an older NumPy than the tests install")
+    cells = anndata.AnnData(cohort[0]["rna"])
+    nebula_jax.tl.nebula(cells, model=fitted)
+    scanpy.pp.neighbors(cells, use_rep="X_nebula")
+    first, second = cells.obsp["distances"].nonzero()
+    assert np.mean(cohort[1][first] == cohort[1][second]) > 0.95
+    plot = scanpy.pl.rank_genes_groups_dotplot(cells, key="nebula_markers", n_genes=3, return_fig=True)
+    assert plot.dot_color_df.shape == (3, 9) and plot.dot_color_df.idxmax().nunique() == 3

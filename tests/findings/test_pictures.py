@@ -1,7 +1,9 @@
 import io
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
+import pytest
 from matplotlib.figure import Figure
 
 import ctxnet
@@ -44,6 +46,37 @@ def test_network_pictures(markov, tumours):
 def test_survival_curves_count_those_at_risk():
     ax = drawn(ctxnet.plots.survival_curves, pd.Series("all", range(10)), np.c_[np.arange(1, 11), np.ones(10)])
     assert [text.get_text() for text in ax.texts] == ["at risk", "all", "10", "9", "7", "5", "3", "1"]
+
+
+def test_survival_curves_mark_censoring_and_give_the_test_and_the_unit():
+    survival = pd.DataFrame({"OS_MONTHS": np.arange(1, 41), "event": np.arange(40) % 4 > 0})
+    labels = pd.Series(["early"] * 20 + ["late"] * 20)
+    ax = drawn(ctxnet.plots.survival_curves, labels, survival)
+    ticks = np.concatenate([line.get_xdata() for line in ax.lines if line.get_marker() == "|"])
+    assert ticks.tolist() == list(range(1, 41, 4)) and ax.get_xlabel() == "time, in months"
+    assert ax.get_title("right") == f"log-rank p = {ctxnet.log_rank(labels, survival).p_value:.2g}"
+
+
+def test_panels_share_positions_and_widths_and_modules_stand_together():
+    pairs = [(a, b) for module in ("aceg", "bdfh") for a, b in combinations(module, 2)] + [("a", "b")]
+    strong = pd.DataFrame(pairs, columns=["source", "target"]).assign(weight=0.8)
+    weak = strong[:3].rename(columns={"weight": "effect"}).assign(effect=[0.1, -0.2, 0.4])
+    layout = ctxnet.plots.network_layout(strong, weak)
+    assert {"".join(sorted(genes)) for genes in layout.groupby("module").groups.values()} == {"aceg", "bdfh"}
+    assert layout["module"].is_monotonic_increasing
+    first, second = (drawn(ctxnet.plots.edges, table, layout=layout) for table in (strong, weak))
+    np.testing.assert_array_equal(first.collections[0].get_offsets(), second.collections[0].get_offsets())
+    full = first.patches[0].get_linewidth()
+    assert [patch.get_linewidth() / full for patch in second.patches] == pytest.approx([1 / 8, 1 / 4, 1 / 2])
+    alone = (drawn(ctxnet.plots.edges, strong.assign(weight=size)).patches[0] for size in (0.01, 0.08))
+    assert np.divide(*(patch.get_linewidth() for patch in alone)) == pytest.approx(1 / 8)
+    with pytest.raises(ValueError, match="The layout lacks"):
+        ctxnet.plots.edges(strong, layout=ctxnet.plots.network_layout(weak))
+
+
+def test_flags_get_a_categorical_axis(markov, tumours):
+    ax = drawn(ctxnet.plots.edge_against_context, markov, tumours.C.astype({"flag": int}), "A", "B", "flag")
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "1"]
 
 
 def test_cluster_pictures(sampled, cohort):

@@ -1,3 +1,4 @@
+import math
 from itertools import combinations
 
 import numpy as np
@@ -124,3 +125,21 @@ def test_subtypes_are_explained_by_their_context_and_edges(markov, tumours):
     expected = stats.chi2_contingency(pd.crosstab(labels, tumours.C["flag"]), correction=False).pvalue
     assert 10 ** table.loc["flag", "log10_p"] == pytest.approx(expected, rel=1e-4)
     assert ctxnet.subtype_edges(markov, tumours.C, labels, 1).iloc[0, :3].tolist() == ["x", "C", "D"]
+
+
+def test_one_small_group_does_not_stop_the_log_rank_test():
+    rng = np.random.default_rng(0)
+    labels = np.r_[np.arange(400) % 2, [2] * 3]
+    survival = np.c_[rng.exponential(np.where(labels == 1, 3, 1)), np.ones(403)]
+    large = ctxnet.log_rank(labels[:400], survival[:400]).p_value
+    test = ctxnet.log_rank(labels, survival)
+    assert large < test.p_value < test.adjusted_p_value < 10 * large < 1e-15
+    assert ctxnet.log_rank(labels, survival, n_permutations=99).p_value == 0.01
+
+
+def test_a_small_groups_far_tail_is_never_below_the_exact_one():
+    """Few of all subsets are as extreme as the first to die. The chi-squared tail claims far fewer."""
+    survival, labels = np.c_[np.arange(1, 201), np.ones(200)], np.arange(200) < 5
+    exact = 1 / math.comb(200, 5)
+    assert ctxnet.log_rank(labels, survival, n_permutations=0).p_value < exact
+    assert exact < ctxnet.log_rank(labels, survival).p_value < 1e-5

@@ -9,7 +9,6 @@ import pytest
 from flax import linen as nn
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.text import Annotation
 from scipy import special, stats
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
@@ -108,7 +107,7 @@ def test_bayesian_networks_are_recovered_and_acyclic_after_averaging():
     np.testing.assert_allclose(edges["weight"], network[edges["source"], edges["target"]], atol=1e-6)
     np.testing.assert_allclose(model.hubs(C[:1]).sort_index(), (network**2 + network.T**2).sum(0), atol=1e-5)
     np.testing.assert_allclose(model.edges_among(C[:1], [3, 1])[0], network[np.ix_([3, 1], [3, 1])], atol=1e-6)
-    assert len(ctxnet.plots.network(model, C[:1], n_edges=3).findobj(Annotation)) == 3
+    assert len(ctxnet.plots.network(model, C[:1], n_edges=3).patches) == 3
     assert "\N{RIGHTWARDS ARROW}" in ctxnet.plots.edge_against_context(model, C, 0, 1, 0).get_ylabel()
     assert ctxnet.plots.archetypes(model, C).get_xlabel() == "archetype"
 

@@ -77,6 +77,7 @@ class Command:
         parser.add_argument("results", type=Path, help="the folder that fit wrote; its inputs are read again")
         parser.add_argument("--overwrite", action="store_true", help="replace an earlier report")
         add_survival(parser)
+        parser.add_argument("--time-unit", metavar="UNIT", help="of survival, if its column's name does not say")
         return parser
 
     def run(self, argv: Sequence[str] | None) -> int:

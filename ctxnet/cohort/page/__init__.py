@@ -1,8 +1,6 @@
 """The report page that both methods fill in: one HTML file that needs no network."""
 
-import base64
-from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -10,63 +8,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 
 from ctxnet.cohort.checks import optional
+from ctxnet.cohort.page.parts import Grouping, Listing, column_data, numbers
 from ctxnet.cohort.pictures.palette import COLOURS, NEGATIVE, POSITIVE
-from ctxnet.cohort.statistics.log_rank import log_rank
-from ctxnet.cohort.statistics.survival import Survival, kaplan_meier
+from ctxnet.cohort.statistics.log_rank import SMALLEST_SHOWN
+from ctxnet.cohort.statistics.survival import Survival
 from ctxnet.cohort.storage.files import check_new, staged
-from ctxnet.cohort.tables.design import as_text, is_numeric
 
-_MOST_COLUMNS = 40
-_MOST_LEVELS = 60
-_GAP = -128
-
-
-def in_words(p_value: float) -> str:
-    """A p-value as a sentence gives it."""
-    return "p < 1e-12" if p_value < 1e-12 else f"p = {p_value:.2g}"
-
-
-def is_grouping(column: pd.Series) -> bool:
-    """Whether a reader could pick one of this column's categories."""
-    return not is_numeric(column) and 2 <= column.nunique() <= _MOST_LEVELS
-
-
-def _numbers(values: ArrayLike) -> list[float | None]:
-    return [float(f"{value:.4g}") if np.isfinite(value) else None for value in np.asarray(values, float)]
-
-
-def _column(name: Hashable, column: pd.Series) -> dict[str, Any]:
-    if is_numeric(column):
-        return {"name": str(name), "values": _numbers(column.to_numpy(float, na_value=np.nan))}
-    codes, levels = pd.factorize(as_text(column))
-    order = levels.str.replace(r"\d+", lambda digits: digits[0].zfill(9), regex=True).argsort()
-    return {
-        "name": str(name),
-        "levels": levels[order].tolist(),
-        "values": np.r_[order.argsort(), -1][codes].tolist(),
-    }
-
-
-def _curves(grouping: dict[str, Any], outcomes: np.ndarray) -> dict[str, Any]:
-    codes = np.where(np.array(grouping["values"]) < 0, None, grouping["values"])
-    curves = {}
-    for code, curve in kaplan_meier(codes, outcomes).groupby("group"):
-        drops = curve["survival"].diff().ne(0)
-        steps = curve[drops | (curve.index == curve.index[-1])]
-        curves[str(code)] = {"x": _numbers(steps["time"]), "y": _numbers(steps["survival"])}
-    test = log_rank(codes, outcomes)
-    return {"curves": curves, "test": f"Log-rank {in_words(test.p_value)}; {test.n_left_out:,} samples left out."}
-
-
-def _quantize(values: np.ndarray) -> tuple[np.ndarray, float]:
-    """The values as one byte each, and the size of a step."""
-    largest = float(np.fmax.reduce(np.abs(values), None, initial=0))
-    step = max(largest, 1e-9) / 127
-    return np.nan_to_num(np.rint(values / step), nan=_GAP).astype(np.int8), step
+_MOST_CONTEXT_ENTRIES = 4_000_000  # some 15 MB
+_FEWEST_CONTEXT_COLUMNS = 40
 
 
 def _two_components(points: np.ndarray) -> np.ndarray:
@@ -77,63 +29,57 @@ def _two_components(points: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Page:
-    """What a report shows. All tables but `tables` have a row for each of the same samples.
+    """What a report shows.
 
     Attributes:
         title: the heading.
         answers: (question, answer) pairs, with which the page opens.
-        tables: by their captions. Empty ones are left out.
-        points: an embedding, drawn along its first two principal components.
-        groupings: categories that a reader can pick from.
-        context: columns to colour and plot by. The first 40 are kept.
-        features: edges, with (source, target) pairs as columns; or standardised markers.
+        listings: tables. Empty ones are left out.
+        points: an embedding of the samples, drawn along its first two principal components.
+        groupings: categories that a reader can pick from. The page opens on the first.
+        context: the samples' columns, the most telling first.
+        view: the script beside this file that draws the method's own panels: "network" or "markers".
+        view_data: what that script reads.
         survival: the outcomes, if any.
     """
 
     title: str
     answers: list[tuple[str, str]]
-    tables: dict[str, pd.DataFrame]
+    listings: list[Listing]
     points: np.ndarray
-    groupings: pd.DataFrame
+    groupings: list[Grouping]
     context: pd.DataFrame
-    features: pd.DataFrame
+    view: str
+    view_data: dict[str, Any] = field(default_factory=dict)
     survival: Survival | None = None
 
     def _data(self) -> dict[str, Any]:
-        packed, step = _quantize(self.features.to_numpy(np.float32))
-        coordinates = _two_components(self.points)
-        groupings = [_column(name, as_text(column)) for name, column in self.groupings.items()]
+        n_columns = max(_FEWEST_CONTEXT_COLUMNS, _MOST_CONTEXT_ENTRIES // len(self.context))
         data = {
-            "samples": self.groupings.index.astype(str).tolist(),
-            "map": list(map(_numbers, coordinates.T)),
-            "groupings": groupings,
-            "context": [_column(*pair) for pair in self.context.iloc[:, :_MOST_COLUMNS].items()],
-            "features": [list(map(str, name)) if isinstance(name, tuple) else str(name) for name in self.features],
-            "packed": base64.b64encode(packed.tobytes()).decode(),
-            "step": step,
-            "gap": _GAP,
+            "samples": self.context.index.astype(str).tolist(),
+            "map": list(map(numbers, _two_components(self.points).T)),
+            "groupings": [grouping.data(self.survival) for grouping in self.groupings],
+            "context": [column_data(*pair) for pair in self.context.iloc[:, :n_columns].items()],
+            "nContextColumns": self.context.shape[1],
+            "listings": [listing.data() for listing in self.listings if not listing.is_empty],
+            "smallestP": SMALLEST_SHOWN,
             "colours": {"groups": COLOURS, "positive": POSITIVE, "negative": NEGATIVE},
+            "view": self.view_data,
         }
-        if self.survival is not None:
-            known = self.survival
-            outcomes = np.c_[np.where(known.usable, known.times, np.nan), known.events]
-            data |= {"times": _numbers(outcomes[:, 0]), "events": known.events.tolist()}
-            for grouping in groupings:
-                grouping |= _curves(grouping, outcomes)
+        if (known := self.survival) is not None:
+            times = numbers(np.where(known.usable, known.times, np.nan))
+            data["survival"] = {"times": times, "events": known.events.tolist(), "unit": known.unit}
         return data
 
     def write(self, path: str | PathLike, overwrite: bool) -> None:
         """Write the page, whole or not at all."""
-        template = files(__name__).joinpath("page.html").read_text("utf-8")
-        script = files(__name__).joinpath("page.js").read_text("utf-8")
-        tables = {
-            title: table.to_html(border=0, index=False, na_rep="", float_format=lambda value: f"{value:.3g}")
-            for title, table in self.tables.items()
-            if len(table)
-        }
+        folder = files(__name__)
+        names = "shared", "tables", "figures", self.view, "page"
+        script = "\n".join(folder.joinpath(f"{name}.js").read_text("utf-8") for name in names)
         plotly = optional("plotly.offline", "report").get_plotlyjs()
+        template = folder.joinpath("page.html").read_text("utf-8")
         page = optional("jinja2", "report").Template(template, autoescape=True)
-        html = page.render(page=self, tables=tables, data=self._data(), plotly=plotly, script=script)
+        html = page.render(page=self, data=self._data(), plotly=plotly, script=script)
         check_new(Path(path), overwrite)
         with staged(Path(path).parent) as staging:
             (staging / Path(path).name).write_text(html, "utf-8")

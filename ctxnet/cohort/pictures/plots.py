@@ -14,7 +14,8 @@ from sklearn.manifold import TSNE
 
 from ctxnet.cohort.checks import check_choice, optional
 from ctxnet.cohort.pictures.palette import COLOURS
-from ctxnet.cohort.statistics.survival import kaplan_meier
+from ctxnet.cohort.statistics.log_rank import in_words, log_rank
+from ctxnet.cohort.statistics.survival import kaplan_meier, survival_by_group
 from ctxnet.cohort.tables import TableLike, annotate, as_table, sample_names
 from ctxnet.cohort.tables.design import is_numeric
 
@@ -25,6 +26,7 @@ _MARKERS = "osD^PX*v"
 _LINES = ("-", "--", ":", "-.")
 _MOST_LABELS = 60
 _MOST_LEVELS = 12
+_MOST_CODES = 6
 
 
 @contextmanager
@@ -42,6 +44,14 @@ def styled_axes(ax: Axes | None) -> Iterator[Axes]:
 def colour(number: int) -> str:
     """The colour of a group. Past the palette's end, markers and dashes tell groups apart."""
     return COLOURS[number % len(COLOURS)]
+
+
+def has_categories(column: pd.Series) -> bool:
+    """Whether a column holds words, or a few whole numbers such as mutation flags and stages."""
+    if not is_numeric(column):
+        return True
+    values = column.dropna().astype(float).unique()
+    return len(values) <= _MOST_CODES and bool(np.all(values % 1 == 0))
 
 
 def heatmap(table: pd.DataFrame, ax: Axes, label: str, signed: bool = True) -> None:
@@ -138,29 +148,42 @@ def _write_below(ax: Axes, text: str, time: float, line: int, offset: float = 0,
     ax.annotate(text, (time, 0), (offset, -50 - 11 * line), fontsize=8, **style)
 
 
-def survival_curves(labels: ArrayLike, survival: TableLike, *, ax: Axes | None = None) -> Axes:
-    """Kaplan-Meier curves, with the numbers at risk beneath them.
+def survival_curves(
+    labels: ArrayLike, survival: TableLike, *, time_unit: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Kaplan-Meier curves, with a tick at each censored time, the log-rank p-value and the numbers at risk.
 
     Args:
         labels: (n,) each sample's group.
         survival: a table of two columns, times and events, matched by sample name. Events are coded 0 and 1,
             1 and 2 as in R, or in words such as Alive and Dead.
+        time_unit: that of survival, such as "months". By default it is read from the name of the column.
         ax: Matplotlib axes to draw on. By default those of a new figure.
 
     Returns:
         The Matplotlib axes.
     """
     table = kaplan_meier(labels, survival)
-    curves = table.groupby("group")
+    curves = table.groupby("group", sort=False)
+    outcomes, codes, _ = survival_by_group(labels, survival)
     end = table["time"].max() if table["time"].any() else 1
     with styled_axes(ax) as ax:
-        ax.set(xlim=(0, end), ylim=(0, 1.02), ylabel="share without an event", xlabel="time")
+        ax.set(
+            xlim=(0, end),
+            ylim=(0, 1.02),
+            ylabel="share without an event",
+            xlabel=f"time, in {time_unit or outcomes.unit}",
+        )
+        if len(curves) > 1:
+            ax.set_title(f"log-rank {in_words(log_rank(labels, survival).p_value)}", loc="right", fontsize=9)
         ticks = [tick for tick in ax.get_xticks() if tick <= end]
         _write_below(ax, "at risk", 0, -1, -16, ha="right")
         for k, (name, curve) in enumerate(curves):
             times = curve["time"]
             dashes = _LINES[k // len(COLOURS) % len(_LINES)]
             ax.step(times, curve["survival"], where="post", color=colour(k), linestyle=dashes)
+            censored = outcomes.times[(codes == k) & ~outcomes.events]
+            ax.plot(censored, np.interp(censored, times, curve["survival"]), "|", color=colour(k), ms=5, mew=0.7)
             if len(curves) <= 4:
                 ax.fill_between(
                     times, curve["lower"], curve["upper"], step="post", color=colour(k), alpha=0.12, lw=0

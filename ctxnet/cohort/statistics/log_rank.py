@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 from ctxnet.cohort.checks import Seed, check_count, random_generator
 from ctxnet.cohort.statistics.association import log_chi2_tail
@@ -15,6 +15,8 @@ from ctxnet.cohort.tables import TableLike
 
 _FEW_EXPECTED = 5
 _PERMUTATIONS = 1999
+_TILTS = np.geomspace(0.01, 30, 80)  # any gives a valid bound, and the best a tight one
+SMALLEST_SHOWN = 1e-12
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class LogRank:
     groups: pd.DataFrame
     pairs: pd.DataFrame
     n_left_out: int
+
+
+def in_words(p_value: float) -> str:
+    """A p-value as a sentence gives it, and never as zero."""
+    return f"p < {SMALLEST_SHOWN}" if p_value < SMALLEST_SHOWN else f"p = {p_value:.2g}"
 
 
 def _risk_sets(outcomes: Survival, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,6 +112,37 @@ def _permutation_p_values(
     return exceeding / (n_permutations + 1)
 
 
+def _bound_for_one(outcomes: Survival, is_member: np.ndarray, among: np.ndarray) -> float:
+    """Chernoff's bound on the permutation p-value of a group against the rest of some samples.
+
+    Its excess of deaths is a sum of scores drawn without replacement, and so no wilder than with (Hoeffding).
+    """
+    times, events = outcomes.times[among], outcomes.events[among]
+    at_risk, deaths = _risk_sets(outcomes, np.where(among, 0, -1))
+    hazards = np.r_[0, np.cumsum(deaths / at_risk)]
+    scores = events - hazards[np.unique(times[events]).searchsorted(times, "right")]
+    total = scores[is_member[among]].sum()
+    log_moments = special.logsumexp(np.sign(total) * _TILTS[:, None] * scores, axis=1) - np.log(len(scores))
+    return float(2 * np.exp(np.min(np.sum(is_member) * log_moments - _TILTS * abs(total))))
+
+
+def _far_tails(
+    outcomes: Survival, codes: np.ndarray, is_small: np.ndarray, pairs: np.ndarray, pair_p_values: np.ndarray
+) -> np.ndarray:
+    """(2,) p-values beyond the permutations' reach: asymptotic among large groups, and bounds for small ones."""
+    overall = [_bound_for_one(outcomes, codes == code, codes >= 0) for code in np.flatnonzero(is_small)]
+    statistic, degrees = _overall(*_risk_sets(outcomes, np.where(is_small[codes], -1, codes)))
+    overall += [stats.chi2.sf(statistic, degrees)] if degrees else []
+    sizes = np.bincount(codes[codes >= 0])
+    by_pair = [
+        _bound_for_one(outcomes, codes == pair[sizes[pair].argmin()], np.isin(codes, pair))
+        if is_small[pair].any()
+        else p_value
+        for pair, p_value in zip(pairs, pair_p_values)
+    ]
+    return np.array([len(p_values) * min(p_values) for p_values in (overall, by_pair)])
+
+
 def log_rank_log_p_value(outcomes: Survival, labels: np.ndarray) -> float:
     """The logarithm of the multivariate test's asymptotic p-value."""
     codes, _ = pd.factorize(labels)
@@ -122,7 +160,8 @@ def log_rank(
         survival: a table of two columns, times and events, matched by sample name. Events are coded 0 and 1,
             1 and 2 as in R, or in words such as Alive and Dead.
         n_permutations: of the labels; 0 for the chi-squared approximation. By default 1,999 if some group
-            expects fewer than 5 events, where the approximation rejects too often, and otherwise 0.
+            expects fewer than 5 events, where the approximation rejects too often, and otherwise 0. A
+            default p-value that no permutation reaches is then replaced by a conservative bound, if that is lower.
         random_state: seeds the permutations. Default 0.
 
     Returns:
@@ -150,11 +189,15 @@ def log_rank(
     pair_table["p_value"] = stats.chi2.sf(by_pair, 1)
     smallest = stats.chi2.sf(by_pair.max(initial=0), 1)
 
+    is_small, is_default = groups["expected"].to_numpy() < _FEW_EXPECTED, n_permutations is None
     if n_permutations is None:
-        n_permutations = _PERMUTATIONS if degrees and groups["expected"].min() < _FEW_EXPECTED else 0
+        n_permutations = _PERMUTATIONS if degrees and is_small.any() else 0
     if n_permutations:
-        rng = random_generator(random_state)
-        p_value, adjusted = _permutation_p_values(outcomes, codes, pairs, n_permutations, rng)
+        p_values = _permutation_p_values(outcomes, codes, pairs, n_permutations, random_generator(random_state))
+        if is_default and (are_unreached := p_values < 1.5 / n_permutations).any():
+            bounds = _far_tails(outcomes, codes, is_small, pairs, pair_table["p_value"].to_numpy())
+            p_values = np.where(are_unreached, np.minimum(p_values, bounds), p_values)
+        p_value, adjusted = p_values
     else:
         p_value = stats.chi2.sf(statistic, max(degrees, 1))
         adjusted = min(1, smallest * max(len(pairs), 1))

@@ -66,6 +66,12 @@ def _events(column: pd.Series, codes: _Codes) -> np.ndarray:
     )
 
 
+def time_unit(survival: pd.DataFrame) -> str:
+    """The one that a column's name gives, in words that follow "time, in"."""
+    found = re.search(r"(day|week|month|year)(s|\b|_)", " ".join(map(str, survival.columns)).lower())
+    return f"{found[1]}s" if found else "the units of the survival table"
+
+
 def times_and_events(survival: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """(n,) times, and (n,) events as 1, 0 or NaN, from two columns in either order.
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ctxnet.cohort.errors import InputError
-from ctxnet.cohort.statistics.outcomes import times_and_events
+from ctxnet.cohort.statistics.outcomes import time_unit, times_and_events
 from ctxnet.cohort.tables import TableLike, annotate, sample_names
 from ctxnet.cohort.tables.matching import label_vector
 
@@ -22,17 +22,20 @@ class Survival:
         times: (n,) times of the event or of censoring.
         events: (n,) whether the event was seen.
         usable: (n,) false where the time or the event is missing, or the time is negative.
+        unit: of the times, in words.
     """
 
     times: np.ndarray
     events: np.ndarray
     usable: np.ndarray
+    unit: str
 
     @classmethod
-    def of(cls, survival: TableLike, samples: pd.Index | None, n: int) -> Survival:
+    def of(cls, survival: TableLike, samples: pd.Index | None, n: int, unit: str | None = None) -> Survival:
         """From a table of times and events, matched by name."""
-        times, events = times_and_events(annotate(survival, "survival", samples, n))
-        return cls(times, events == 1, (times >= 0) & ~np.isnan(events))
+        table = annotate(survival, "survival", samples, n)
+        times, events = times_and_events(table)
+        return cls(times, events == 1, (times >= 0) & ~np.isnan(events), unit or time_unit(table))
 
 
 def survival_by_group(labels: ArrayLike, survival: TableLike) -> tuple[Survival, np.ndarray, pd.Index]:
