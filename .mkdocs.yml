@@ -18,7 +18,8 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
-  - Guides: [networks.md, differential.md, clustering.md, findings.md, commands.md, files.md, composing.md, devices.md]
+  - Worked guides: [guide-subtypes.md, guide-mutation.md, guide-cells.md]
+  - Manual: [networks.md, differential.md, clustering.md, findings.md, commands.md, files.md, composing.md, devices.md]
   - Switching: [from-contextualized.md, from-nebula-r.md]
   - Evidence: [benchmarks.md, reproduction.md, data.md]
   - Reference: [networks-model.md, nebula-model.md, model-files.md, architecture.md, api.md]

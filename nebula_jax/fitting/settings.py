@@ -37,9 +37,9 @@ class Settings:
         n_starts: how many random starts, of which the best ELBO wins. The search needs none. Default 4.
         min_cluster_size: the search proposes no cluster of fewer samples, so that outliers do not get their own.
             Default 5.
-        max_samples: a larger cohort's clusters are learned by VB from a random sample of this size, and then
-            every sample is assigned. `None` learns from all, in memory that grows as samples x clusters x factors.
-            Default 20,000.
+        max_samples: a larger cohort's clusters are learned by VB from so many samples, random ones and the
+            strangest, and then every sample is assigned. `None` learns from all, in memory that grows as
+            samples x clusters x factors. Default 20,000.
         max_iter: VB stops after so many iterations. Default 1,000.
         tol: it also stops when no probability moves further than this. Default 0.0001.
         elbo_tol: it also stops when the ELBO rises by less than this for each sample, in nats. Default 0.001.
