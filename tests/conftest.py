@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from ctxnet.fitting import ensemble
+
 pytest_plugins = ["tests.cohorts"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -13,6 +15,7 @@ settings.load_profile("seeded")
 os.environ["XLA_FLAGS"] = (
     os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0 --xla_gpu_autotune_level=0"
 )
+ensemble._advance._options = {"xla_backend_optimization_level": 2}  # but most fits share this one, and run it long
 
 
 @pytest.fixture(scope="session", autouse=True)

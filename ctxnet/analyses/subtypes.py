@@ -1,11 +1,13 @@
 """What the networks of subtypes differ in."""
 
+from itertools import batched
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from ctxnet.cohort.errors import InputError
-from ctxnet.cohort.tables import TableLike, annotate, sample_names, take_rows
+from ctxnet.cohort.tables import TableLike, annotate, sample_names
 from ctxnet.estimators.interface import NetworkEstimator
 
 
@@ -28,9 +30,9 @@ def subtype_edges(
     subtypes = annotate(labels, "labels", sample_names(C), np.shape(C)[0]).iloc[:, 0].reset_index(drop=True)
     if subtypes.nunique() < 2:
         raise InputError("There must be at least two subtypes to compare.")
-    tables = {}
-    for subtype, inside in subtypes.groupby(subtypes, observed=True).indices.items():
-        outside = np.flatnonzero(subtypes.notna() & (subtypes != subtype))
-        tables[subtype] = model._difference(take_rows(C, inside), take_rows(C, outside), n_edges)
+    insides, labelled = subtypes.groupby(subtypes, observed=True).indices, np.flatnonzero(subtypes.notna())
+    sides = [rows for inside in insides.values() for rows in (inside, np.setdiff1d(labelled, inside))]
+    pairs = zip(insides, batched(model._mean_networks(C, sides), 2, strict=True))
+    tables = {subtype: model._difference_table(first, second, n_edges) for subtype, (first, second) in pairs}
     table = pd.concat(tables, names=["subtype"]).reset_index(0).reset_index(drop=True)
     return table.rename(columns={"first": "inside", "second": "outside"})

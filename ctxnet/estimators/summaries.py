@@ -1,7 +1,7 @@
 """Summaries of the networks of a group of samples, for every estimator that has networks."""
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -95,11 +95,15 @@ class NetworkSummaries(Embedder):
             (p, p) edges from the genes in the rows to those in the columns, with a zero diagonal. They are
             correlations or partial correlations, or coefficients if the networks are directed.
         """
-        weights = self._weights(C).mean(0, keepdims=True)
-        edges = self._edges(weights, None)[0]
-        if (expressed := self._expressed(C)) is not None:
-            edges = edges * np.outer(expressed.any(0), expressed.any(0))
+        (edges,) = self._mean_networks(C, [slice(None)])
         return pd.DataFrame(edges, self.genes_, self.genes_)
+
+    def _mean_networks(self, C: Context, groups: Iterable[np.ndarray | slice]) -> Iterator[np.ndarray]:
+        """The (p, p) `mean_network` of each of some sets of rows."""
+        weights, expressed = self._weights(C), self._expressed(C)
+        for rows in groups:
+            edges = self._edges(weights[rows].mean(0, keepdims=True), None)[0]
+            yield edges if expressed is None else edges * np.outer(expressed[rows].any(0), expressed[rows].any(0))
 
     def _edge_table(self, matrices: dict[str, np.ndarray], ranked_by: str, n_edges: int | None) -> pd.DataFrame:
         check_count("n_edges", n_edges, optional=True)
@@ -163,12 +167,13 @@ class NetworkSummaries(Embedder):
         samples = SampleOrder.of(*views_of(C).values())
         return pd.DataFrame(np.concatenate(strengths)[positions], samples.names, self.genes_)
 
+    def _difference_table(self, first: np.ndarray, second: np.ndarray, n_edges: int | None) -> pd.DataFrame:
+        matrices = {"first": first, "second": second, "difference": first - second}
+        return self._edge_table(matrices, "difference", n_edges)
+
     def _difference(self, C_first: Context, C_second: Context, n_edges: int | None) -> pd.DataFrame:
-        first = self.mean_network(C_first).to_numpy()
-        second = self.mean_network(C_second).to_numpy()
-        return self._edge_table(
-            {"first": first, "second": second, "difference": first - second}, "difference", n_edges
-        )
+        first, second = (self.mean_network(C).to_numpy() for C in (C_first, C_second))
+        return self._difference_table(first, second, n_edges)
 
     def contrast(
         self, C: Context, column: Hashable, values: Sequence | None = None, n_edges: int | None = 100

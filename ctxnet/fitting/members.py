@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ctxnet import core
-from ctxnet.cohort.jobs.programs import program
+from ctxnet.cohort.jobs.programs import program, with_spare_rows
 from ctxnet.cohort.storage.records import Record, saved_as
 from ctxnet.core.model import Parameters, stack_on_base, with_origin
 
@@ -90,8 +90,9 @@ class Ensemble(Record):
         """(n, K) weights that mix `archetypes` into the members' average, from the encoders' inputs."""
         n = len(jax.tree.leaves(context)[0])
         of_base = np.ones((n, 1 if self.members[0].params.base else 0), np.float32)
+        padded = with_spare_rows(context)
         of_members = [
-            np.asarray(_weights(member.model, member.params.encoder, context)) / len(self.members)
+            np.asarray(_weights(member.model, member.params.encoder, padded))[:n] / len(self.members)
             for member in self.members
             if member.params.archetypes
         ]

@@ -14,7 +14,7 @@ import numpy as np
 from flax import linen as nn
 
 from ctxnet import core
-from ctxnet.cohort.jobs.programs import bucket
+from ctxnet.cohort.jobs.programs import bucket, with_spare_rows
 from ctxnet.fitting.candidates import Candidate
 from ctxnet.fitting.members import Member
 
@@ -62,11 +62,6 @@ def _padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def _widened(table: Any) -> np.ndarray:
     return _padded(table, (len(table), bucket(table.shape[1], _FEWEST_COLUMNS)))
-
-
-def with_spare_rows[Tree](tree: Tree) -> Tree:
-    """Arrays with their last row repeated, since a user's loss may be undefined at zeros."""
-    return jax.tree.map(lambda rows: rows[np.arange(bucket(len(rows))).clip(max=len(rows) - 1)], tree)
 
 
 @dataclass(frozen=True)

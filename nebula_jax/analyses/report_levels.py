@@ -23,7 +23,9 @@ def _in_own_words(modality: Modality, values: pd.Series, is_member: np.ndarray, 
         return "high" if direction == "up" else "low"
     inside, outside = (values[rows].value_counts(normalize=True) for rows in (is_member, ~is_member))
     code = 1 if modality.categories is None else inside.sub(outside, fill_value=0).idxmax()
-    value = "present" if modality.categories is None else as_text(modality.categories.to_series()).iloc[int(code)]
+    value = "present"
+    if modality.categories is not None:
+        value = "= " + as_text(modality.categories.to_series()).iloc[int(code)]
     return f"{value} in {inside.get(code, 0):.0%}, against {outside.get(code, 0):.0%} of the rest"
 
 

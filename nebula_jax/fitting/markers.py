@@ -57,16 +57,15 @@ def pathway_table(probs: ByModality, effects: ByModality, gene_sets: dict[str, l
     """
     records = []
     for modality, table in probs.items():
-        names = text_names(table.index)
+        names = {name: position for position, name in enumerate(text_names(table.index))}
         values = table.to_numpy()
         shifts = effects[modality].to_numpy()
         background = values.mean(0)
         ranks = stats.rankdata(np.abs(shifts) * (values.shape[1] > 1), axis=0)
         rank_scores = (ranks - ranks.mean(0)) / (ranks.std(0) + 1e-12)
         for pathway, genes in gene_sets.items():
-            positions = names.get_indexer(genes)
-            members = np.unique(positions[positions >= 0])
-            if not len(members):
+            members = [names[gene] for gene in genes if gene in names]
+            if not members:
                 continue
             variance = len(members) * max(len(names) - len(members), 1) / max(len(names) - 1, 1)
             p_values = special.ndtr(-rank_scores[members].sum(0) / np.sqrt(variance))

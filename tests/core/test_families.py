@@ -53,7 +53,7 @@ def test_a_family_of_ones_own_goes_by_its_class():
     assert Exponential().likelihood_name == "Exponential"
 
 
-@pytest.mark.parametrize(("rank", "room"), [(0, 4), (5, 8), (9, 10)])
+@pytest.mark.parametrize(("rank", "room"), [(0, 8), (5, 8), (9, 10)])
 def test_room_for_factors_follows_the_rank_up_to_the_limit(rank, room):
     family = core.FactorGaussian(10, shift_variance=2.0)
     data = with_components(family, rank)
@@ -65,7 +65,7 @@ def test_room_for_factors_follows_the_rank_up_to_the_limit(rank, room):
 
 def test_few_features_keep_room_for_a_free_covariance():
     family = core.FactorGaussian(30)
-    assert family.sized_for(with_components(family, rank=0, p=8)).max_factors == 12
+    assert family.sized_for(with_components(family, rank=0, p=8)).max_factors == 16
 
 
 def test_components_are_those_of_the_features_that_vary_most():

@@ -61,8 +61,8 @@ def test_a_saved_program_is_loaded_and_a_damaged_one_compiled_again(folder, monk
     doubled(matrix)
     (path,) = folder.iterdir()
     assert program_files.load(path, jax.devices()[0]) is not None
-    for content in (path.read_bytes(), b"cut short"):
-        path.write_bytes(content)
+    for content in (path.read_bytes(), b"cut short", b"", None):  # JAX's own cache has it by then
+        path.write_bytes(path.read_bytes() if content is None else content)
         programs._slot.cache_clear()
         np.testing.assert_array_equal(doubled(matrix), matrix + matrix.T)
     monkeypatch.setattr(program_files, "_MOST_BYTES", 1.5 * path.stat().st_size)

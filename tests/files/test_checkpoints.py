@@ -86,7 +86,9 @@ def test_other_data_and_a_changed_function_of_the_same_name_do_not_resume(tumour
 @pytest.mark.parametrize("rounding", [0, 1e-6])
 def test_chains_resume(sampled, cohort, tmp_path, monkeypatch, rounding):
     def move():
-        nudge(monkeypatch, problem, "prepare", lambda data: data._replace(baseline=data.baseline * (1 + rounding)))
+        nudge(
+            monkeypatch, problem, "_prepare", lambda data: data._replace(baseline=data.baseline * (1 + rounding))
+        )
 
     model = clone(sampled).set_params(checkpoint=tmp_path)
     resumed, calls = interrupted_then_resumed(

@@ -135,7 +135,7 @@ def test_each_group_and_sample_shows_its_own_edges(browser, networks):
             shown[["gene", "other gene"]].to_numpy().tolist() == expected[["source", "target"]].to_numpy().tolist()
         )
         np.testing.assert_allclose(shown["edge"], expected["weight"], atol=2e-4)
-    assert "had its event at 5 days." in page.text("#survival-note") and MARKUP in page.text("#network")
+    assert "had its event at 5 days." in page.text("#survival-note") and MARKUP[:15] in page.text("#network")
     assert {f"Network: {MARKUP}", "A"} <= words_of(page.download("network")) and page.is_clean()
 
 

@@ -40,18 +40,15 @@ def network_view(
     """What network.js draws. Genes are numbered by their place on one ring."""
     names, usual = model.genes_, model.mean_network(context).to_numpy()
 
-    def strongest(rows: pd.DataFrame) -> pd.DataFrame:
-        table = model.top_edges(rows, _N_EDGES)
+    def strongest(network: np.ndarray) -> pd.DataFrame:
+        table = model._edge_table({"weight": network}, "weight", _N_EDGES)
         table = table.assign(**{end: names.get_indexer(table[end]) for end in ("source", "target")})
         return table.assign(usual=usual[table["source"], table["target"]])
 
-    cohort = strongest(context)
-    groups = {
-        grouping.name: {
-            level: strongest(rows) for level, rows in context.groupby(as_text(grouping.labels).to_numpy())
-        }
-        for grouping in groupings
-    }
+    cohort, groups = strongest(usual), {}
+    for grouping in groupings:
+        members = context.groupby(as_text(grouping.labels).to_numpy()).indices
+        groups[grouping.name] = dict(zip(members, map(strongest, model._mean_networks(context, members.values()))))
     every = pd.concat([cohort, *(table for levels in groups.values() for table in levels.values())])
     totals = every["weight"].abs().groupby([every["source"], every["target"]]).sum().reset_index()
     ring = modules(totals["source"], totals["target"], totals["weight"])

@@ -25,7 +25,8 @@ _GENES_TESTED = 100
 _COMPONENTS_TESTED = 50
 _MOST_PARTIAL_GENES = 1000
 _MOST_DENSE_BASELINES = 300  # genes, beyond which a network for each disease takes minutes
-_VARIABLES_FOLLOWED = 3
+_VARIABLES_FOLLOWED = 4
+_LEVELS_FOLLOWED = 6
 _EDGES_LISTED = 100
 _LEAST_SHARE = 0.02  # of the genes' variance, for a column to count as the disease
 _Q_VALUES = "A q-value is the share of false findings to expect among the rows down to it."
@@ -73,12 +74,17 @@ def _changed_edges(
             columns = ["source", "target", "effect", "lower", "upper", "q_value"]
             tables.append(pd.concat([names.rename("with"), found[columns]], axis=1)[:_EDGES_LISTED])
     note = (
-        f"Up to {_EDGES_LISTED} for each column, at q ≤ {_RATE}. Only the disease and the {_VARIABLES_FOLLOWED} "
-        f"best other columns are followed. The effect is the change in the {kind} correlation, between 95% "
+        f"Up to {_EDGES_LISTED} at q ≤ {_RATE}, for each of the {_VARIABLES_FOLLOWED} best columns that have at "
+        f"most {_LEVELS_FOLLOWED} categories. The effect is the change in the {kind} correlation, between 95% "
         f"limits: for a yes against a no, a level against the rest, or one standard deviation. {_Q_VALUES}"
     )
     listing = Listing.fixed("Edges that change", note, pd.concat(tables))
     return f" Single edges that change: {', '.join(counts)}." * bool(counts), listing
+
+
+def _is_quick_to_follow(column: pd.Series) -> bool:
+    """Each category is a comparison of its own."""
+    return not is_grouping(column) or column.nunique() <= _LEVELS_FOLLOWED
 
 
 def rewiring(measured: Measured, adjusted: list[Hashable], pairwise: bool) -> Finding:
@@ -107,7 +113,8 @@ def rewiring(measured: Measured, adjusted: list[Hashable], pairwise: bool) -> Fi
     if adjusted:
         own = rewiring_test(context[adjusted], x, groups=groups, random_state=0)
         answer += f" The test for {some(adjusted)} alone gives {in_words(own.p_value)}."
-    counts, edges = _changed_edges(measured, drivers[:_VARIABLES_FOLLOWED] + adjusted, adjusted, pairwise)
+    followed = [name for name in drivers + adjusted if _is_quick_to_follow(context[name])][:_VARIABLES_FOLLOWED]
+    counts, edges = _changed_edges(measured, followed, adjusted, pairwise)
     note = (
         f"Whether correlations depend on each column{among}. One that goes with a cause is found too. {_Q_VALUES}"
     )

@@ -63,8 +63,11 @@ def subtypes(
         " The p-value is the log-rank test's of equal survival among them, uncorrected for the number of rows."
     )
     listings = [
-        Listing.fixed(
-            "Subtypes", f"How many there are{within}.{about_survival * ('p_value' in summary)}", summary
+        Listing(
+            "Subtypes",
+            f"How many there are{within}.{about_survival * ('p_value' in summary)}",
+            {str(disease): summary},
+            {str(disease): "within"},
         ),
         listing(
             "Context of subtypes",

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial, update_wrapper
+from secrets import token_hex
 from threading import Lock
 from typing import Any
 
 import jax
+import numpy as np
 
 from ctxnet.cohort.jobs import program_files
 
@@ -23,6 +25,11 @@ def bucket(size: int, least: int = 128) -> int:
     ceiling = 2 ** math.ceil(math.log2(size))
     step = ceiling if size <= _FINER_FROM else ceiling // (2 * _STEPS_PER_DOUBLING)
     return step * math.ceil(size / step)
+
+
+def with_spare_rows[Tree](tree: Tree) -> Tree:
+    """Arrays with their last row repeated up to a `bucket`, since a user's code may be undefined at zeros."""
+    return jax.tree.map(lambda rows: rows[np.arange(bucket(len(rows))).clip(max=len(rows) - 1)], tree)
 
 
 def default_device() -> jax.Device:
@@ -85,9 +92,13 @@ class Program[Result]:
         path = program_files.path_of(identity, device)
         if path is not None and (saved := program_files.load(path, device)) is not None:
             return saved
-        # JAX's caches keep a program only as long as its function lives, and this one ends with the slot.
-        bound = update_wrapper(lambda *traced: self._function(*static, *traced), self._function, ("__name__",), ())
-        del bound.__wrapped__
+
+        def bound(*traced: Any) -> Result:
+            """JAX's caches keep a program only as long as its function lives, and this one ends with the slot."""
+            return self._function(*static, *traced)
+
+        # A program that came from JAX's own cache is saved without its kernels, so it must not be found there.
+        bound.__name__ = self._function.__name__ + ("" if path is None else f"_{token_hex(4)}")
         compiled = jax.jit(bound).lower(*traced).compile(self._options)
         if path is not None:
             program_files.save(path, compiled)

@@ -22,7 +22,7 @@ function figurePanel(id, title, content) {
   return (choice) => {
     const shown = content(choice);
     const shared = { margin: { l: 55, r: 10, t: 28, b: 45 }, hovermode: "closest", font: { family: "system-ui, sans-serif" } };
-    const layout = { ...shared, ...shown.layout };
+    const layout = { ...shared, ...shown.layout, legend: { y: 0.96, ...shown.layout.legend } }; // below the buttons
     heading.textContent = shown.subject ? `${title}: ${shown.subject}` : title;
     note.textContent = shown.note;
     button.onclick = async () => download(heading.textContent, "svg", "image/svg+xml", await asSvg(shown.traces, layout, heading.textContent));

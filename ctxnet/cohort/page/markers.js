@@ -41,7 +41,7 @@ function track(grouping, rows, number) {
   const colorscale = levels.flatMap((_, code) => [[code / levels.length, trackColour(code)], [(code + 1) / levels.length, trackColour(code)]]);
   const z = [rows.map((row) => (grouping.values[row] < 0 ? null : grouping.values[row]))];
   const names = [rows.map((row) => text(`${data.samples[row]}: ${valueAt(grouping, row)}`))];
-  const strip = { type: "heatmap", z, y: [text(grouping.name)], yaxis: "y2", zmin: -0.5, zmax: levels.length - 0.5, colorscale, showscale: false, showlegend: false, text: names, hoverinfo: "text" };
+  const strip = { type: "heatmap", z, y0: number, yaxis: "y2", zmin: -0.5, zmax: levels.length - 0.5, colorscale, showscale: false, showlegend: false, text: names, hoverinfo: "text" };
   const group = { legendgroup: String(number), legendgrouptitle: { text: text(grouping.name) } };
   return [strip, ...levels.map((name, code) => ({ x: [null], y: [null], yaxis: "y2", mode: "markers", name: text(name), marker: { symbol: "square", size: 10, color: trackColour(code) }, ...group }))];
 }
@@ -58,19 +58,21 @@ function heatMap(choice) {
   const colorscale = [[0, data.colours.negative], [0.5, "#ffffff"], [1, data.colours.positive]];
   const colorbar = { orientation: "h", y: 0, yanchor: "top", thickness: 10, len: 0.6, title: { text: "standard deviations", side: "bottom" } };
   const z = markers.map((feature) => rows.map((row) => valueOf(row, feature)));
-  const map = { type: "heatmap", z, y: markers.map((feature) => text(features[feature])), zmin: -2.5, zmax: 2.5, colorscale, colorbar, showlegend: false, hovertemplate: "%{y}: %{z:.1f}<extra></extra>" };
+  const map = { type: "heatmap", z, zmin: -2.5, zmax: 2.5, colorscale, colorbar, showlegend: false, hovertemplate: "%{z:.1f}<extra></extra>" };
   const height = 14 * Math.max(markers.length, 12) + 18 * tracks.length + 110;
   const top = 1 - (18 * tracks.length) / (height - 110);
   const starts = [...rows.keys()].filter((k) => k && clusters.values[rows[k]] !== clusters.values[rows[k - 1]]);
   const shapes = starts.map((k) => ({ type: "line", x0: k - 0.5, x1: k - 0.5, yref: "paper", y0: 0, y1: 1, line: { width: 0.7 } }));
-  const names = { type: "category", automargin: true, dtick: 1, autorange: "reversed", ticks: "", showgrid: false, tickfont: { size: 10 } };
+  const named = (names) => ({ tickvals: [...names.keys()], ticktext: names.map(text), range: [Math.max(names.length, 1) - 0.5, -0.5], automargin: true, ticks: "", showgrid: false, zeroline: false, tickfont: { size: 10 } });
   const layout = {
     height, shapes, showlegend: innerWidth > 700, legend: { font: { size: 10 } }, margin: { l: 10, r: 10, t: 28, b: 80 },
-    xaxis: { visible: false, range: [-0.5, rows.length - 0.5] }, yaxis: { ...names, domain: [0, top - 0.01] }, yaxis2: { ...names, domain: [top, 1], anchor: "x" },
+    xaxis: { visible: false, range: [-0.5, rows.length - 0.5] },
+    yaxis: { ...named(markers.map((feature) => features[feature])), domain: [0, top - 0.01] },
+    yaxis2: { ...named(tracks.map(({ name }) => name)), domain: [top, 1], anchor: "x" },
   };
   const thinned = stride > 1 ? ` One sample in ${stride} is drawn.` : "";
   const subject = clusters === choice.grouping && choice.level >= 0 ? groupName(clusters, choice.level) : clusters.name;
-  return { traces: [map, ...tracks.flatMap((one, number) => track(one, rows, number))], layout, subject, note: `Top markers in rows, and samples in columns by cluster.${thinned} Point at a track for its value.` };
+  return { traces: [...(markers.length ? [map] : []), ...tracks.flatMap((one, number) => track(one, rows, number))], layout, subject, note: `Top markers in rows, and samples in columns by cluster.${thinned} Point at a track for its value.` };
 }
 
 // Steps through the levels, from few clusters to many.

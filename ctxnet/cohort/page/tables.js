@@ -2,6 +2,7 @@
 const ROWS_SHOWN = 200;
 const CONTEXT_SHOWN = 15;
 const LEVELS_NAMED = 4;
+const MOST_NARROW_COLUMNS = 6;
 
 const isPValue = (column) => /^[pq].value$/.test(column);
 
@@ -29,6 +30,7 @@ function tablePanel(id, title, content) {
     heading.textContent = subject ? `${title}: ${subject}` : title;
     const cut = rows.length > limit ? ` These are the first ${limit} of ${count(rows.length)} rows; the CSV has all.` : "";
     note.textContent = shown.note + (rows.length ? cut : " There are none here.");
+    section.classList.toggle("wide", columns.length > MOST_NARROW_COLUMNS);
     table.replaceChildren();
     const head = table.createTHead().insertRow();
     for (const name of columns) make("th", head, { textContent: name.replace(/^([pq])_/, "$1-").replace(/^(\w+)_(\w+)$/, "$1 $2"), scope: "col" });

@@ -1,6 +1,7 @@
 """Gene sets, from mappings or GMT files."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def as_gene_sets(sets: Mapping[str, Iterable[Hashable]] | str | PathLike) -> dic
     named = sets if isinstance(sets, Mapping) else _read_gmt(Path(sets))
     if not named or any(isinstance(genes, str) for genes in named.values()):
         raise InputError("Gene sets must map each set's name to a list of genes.")
-    return {
-        name: list(as_text(pd.Series(list(genes), dtype=object)).dropna().unique())
-        for name, genes in named.items()
-    }
+    lists = [list(genes) for genes in named.values()]
+    texts = iter(as_text(pd.Series(list(chain(*lists)), dtype=object)).tolist())
+    distinct = (dict.fromkeys(islice(texts, len(genes))) for genes in lists)
+    return {name: [gene for gene in genes if isinstance(gene, str)] for name, genes in zip(named, distinct)}

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse, special, stats
+from scipy import special, stats
 
 from ctxnet.cohort.checks import Seed, check_count, random_generator
 from ctxnet.cohort.statistics.association import log_chi2_tail
@@ -57,7 +57,7 @@ def _risk_sets(outcomes: Survival, codes: np.ndarray) -> tuple[np.ndarray, np.nd
     n_groups = codes.max(initial=0) + 1
 
     def count(steps: np.ndarray, groups: np.ndarray, n_steps: int) -> np.ndarray:
-        return sparse.coo_array((np.ones(len(steps)), (steps, groups)), (n_steps, n_groups)).toarray()
+        return np.bincount(steps * n_groups + groups, minlength=n_steps * n_groups).reshape(-1, n_groups) * 1.0
 
     leaving = count(event_times.searchsorted(times, "right"), codes, len(event_times) + 1)
     at_risk = leaving[::-1].cumsum(0)[::-1][1:]
