@@ -174,7 +174,8 @@ def floors() -> None:
 
 def _many_cells(n: int) -> dict[str, float]:
     rng = np.random.default_rng(0)
-    rates, truth = 0.03 + 0.6 * (rng.random((8, 2000)) < 0.08), rng.integers(8, size=n)
+    rates, truth = 0.03 + 0.6 * (rng.random((9, 2000)) < 0.08), rng.integers(8, size=n)
+    truth[rng.choice(n, 50, replace=False)] = 8
     # Drawing every cell's own counts would take longer than the fit, so cells recur among 40,000.
     pool = sparse.vstack([sparse.csr_array(rng.poisson(own, (5000, 2000)).astype("f4")) for own in rates], "csr")
     counts, model = pool[5000 * truth + rng.integers(5000, size=n)], Nebula(random_state=0)
@@ -185,6 +186,7 @@ def _many_cells(n: int) -> dict[str, float]:
         "input GB": size,
         "peak GB": peak,
         "ARI": adjusted_rand_score(truth, model.labels_),
+        "of 50 rare cells, in their own cluster": np.sum(model.labels_[truth == 8] == 8),
     }
 
 

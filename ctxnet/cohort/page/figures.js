@@ -21,8 +21,8 @@ function figurePanel(id, title, content) {
   const config = { responsive: true, displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]] };
   return (choice) => {
     const shown = content(choice);
-    const shared = { margin: { l: 55, r: 10, t: 28, b: 45 }, hovermode: "closest", font: { family: "system-ui, sans-serif" } };
-    const layout = { ...shared, ...shown.layout, legend: { y: 0.96, ...shown.layout.legend } }; // below the buttons
+    const shared = { margin: { l: 55, r: 10, t: 40, b: 45 }, hovermode: "closest", font: { family: "system-ui, sans-serif" } };
+    const layout = { ...shared, ...shown.layout };
     heading.textContent = shown.subject ? `${title}: ${shown.subject}` : title;
     note.textContent = shown.note;
     button.onclick = async () => download(heading.textContent, "svg", "image/svg+xml", await asSvg(shown.traces, layout, heading.textContent));
@@ -43,7 +43,7 @@ function mapPanel(note) {
     const ring = { symbol: "circle-open", size: 16, color: "black", line: { width: 3 } };
     if (sample >= 0) traces.push({ ...points([sample]), marker: ring, showlegend: false, hoverinfo: "skip" });
     const axis = (name) => ({ zeroline: false, showgrid: false, showticklabels: false, title: { text: name } });
-    const layout = { xaxis: axis("component 1"), yaxis: axis("component 2"), margin: { l: 25, r: 0, t: 28, b: 30 }, legend: { itemsizing: "constant" } };
+    const layout = { xaxis: axis("component 1"), yaxis: axis("component 2"), margin: { l: 25, r: 0, t: 40, b: 30 }, legend: { itemsizing: "constant" } };
     return { traces, layout, note, subject: grouping.name };
   });
 }

@@ -3,6 +3,7 @@ const { features, step, gap } = data.view;
 const markerValues = unpacked(Int8Array, data.view.values);
 const SAMPLES_DRAWN = 1200;
 const MARKERS_DRAWN = 60;
+const BARS_DRAWN = 24;
 const TRACKS_DRAWN = 3;
 
 function valueOf(row, feature) {
@@ -22,14 +23,18 @@ function markersOf({ grouping, level }) {
 }
 
 function markerBars(choice) {
-  const means = markersOf(choice).map((feature) => {
-    const values = choice.rows.map((row) => valueOf(row, feature)).filter((value) => value !== null);
-    return { name: features[feature], mean: values.reduce((a, b) => a + b, 0) / values.length };
-  }).slice(0, 24).reverse();
+  const clusters = levelOf(choice.grouping);
+  const isWhole = choice.rows.length === everyone.length; // whose means are zero
+  const means = markersOf(choice).slice(0, BARS_DRAWN).reverse().map((feature) => {
+    const cluster = data.view.markers[clusters.name].findIndex((own) => own.includes(feature));
+    const rows = isWhole ? everyone.filter((row) => clusters.values[row] === cluster) : choice.rows;
+    const values = rows.map((row) => valueOf(row, feature)).filter((value) => value !== null);
+    return { name: features[feature] + (isWhole ? ` in ${cluster}` : ""), mean: values.reduce((a, b) => a + b, 0) / values.length };
+  });
   const x = means.map(({ mean }) => mean);
   const bars = { type: "bar", orientation: "h", x, y: means.map(({ name }) => text(name)), marker: { color: x.map(signColour) }, showlegend: false };
   const layout = { xaxis: { title: { text: "standard deviations" }, autorangeoptions: { include: [-1, 1] } }, yaxis: { type: "category", automargin: true, dtick: 1 } };
-  const note = x.length ? "How far the mean of what is shown lies from the cohort's, in up to 24 top markers." : "No feature is a marker here.";
+  const note = x.length ? `How far the mean of ${isWhole ? "each one's cluster" : "what is shown"} lies from the cohort's, in up to ${BARS_DRAWN} markers.` : "No feature is a marker here.";
   return { traces: [bars], layout, subject: choice.name, note };
 }
 
@@ -65,7 +70,7 @@ function heatMap(choice) {
   const shapes = starts.map((k) => ({ type: "line", x0: k - 0.5, x1: k - 0.5, yref: "paper", y0: 0, y1: 1, line: { width: 0.7 } }));
   const named = (names) => ({ tickvals: [...names.keys()], ticktext: names.map(text), range: [Math.max(names.length, 1) - 0.5, -0.5], automargin: true, ticks: "", showgrid: false, zeroline: false, tickfont: { size: 10 } });
   const layout = {
-    height, shapes, showlegend: innerWidth > 700, legend: { font: { size: 10 } }, margin: { l: 10, r: 10, t: 28, b: 80 },
+    height, shapes, showlegend: innerWidth > 700, legend: { font: { size: 10 } }, margin: { l: 10, r: 10, t: 40, b: 70 },
     xaxis: { visible: false, range: [-0.5, rows.length - 0.5] },
     yaxis: { ...named(markers.map((feature) => features[feature])), domain: [0, top - 0.01] },
     yaxis2: { ...named(tracks.map(({ name }) => name)), domain: [top, 1], anchor: "x" },
