@@ -140,7 +140,7 @@ def factor_scores(state: vb.State, clusters: np.ndarray, modality: int, rows: Ob
     state = vb.without_samples(state)
     family, posterior, selection = (part[modality] for part in (state.families, state.posteriors, state.selection))
     means = [_factor_means(family, posterior, selection, chunk, clusters) for (chunk,) in _chunks((rows,))]
-    _, lengths, axes = np.linalg.svd(posterior.shared.loadings, full_matrices=False)
+    _, lengths, axes = np.linalg.svd(state.posteriors[modality].shared.loadings, full_matrices=False)
     return np.concatenate(means) @ axes.T * (lengths / np.linalg.norm(lengths))
 
 

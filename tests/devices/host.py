@@ -17,11 +17,7 @@ port, hosts, rank, folder, fatal = (int(text) if text.isdigit() else text for te
 jax.config.update("jax_platforms", "cpu")
 if hosts > 1:
     address = f"127.0.0.1:{port}"
-    local = {
-        "cluster_detection_method": "deactivate",
-        "coordinator_bind_address": address,
-        "partition_index": rank,
-    }
+    local = {"cluster_detection_method": "deactivate", "coordinator_bind_address": address}
     jax.distributed.initialize(
         address, hosts, rank, heartbeat_timeout_seconds=10, shutdown_timeout_seconds=10, **local
     )
@@ -30,7 +26,6 @@ rng = np.random.default_rng(0)
 context, x, start = rng.normal(size=(61, 2)), rng.normal(size=(61, 4)), rng.dirichlet(np.ones(3), 61)
 mine = np.array_split(np.arange(61), hosts)[rank]
 mesh = ctxnet.make_mesh(samples=hosts)
-assert hosts == 1 or len({device.slice_index for device in mesh.devices.flat}) == hosts, "each is a slice"
 (context, x, start), weights = ctxnet.own_rows(
     tuple(rows[mine].astype("f4") for rows in (context, x, start)), mesh
 )

@@ -1,10 +1,14 @@
 import socket
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+
+import ctxnet
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,6 +19,25 @@ def test_the_same_answers_on_one_two_and_four_devices():
         [sys.executable, "-m", "tests.devices.virtual"], cwd=ROOT, capture_output=True, text=True
     )
     assert finished.returncode == 0, finished.stderr[-3000:]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    id: int
+    process_index: int
+    slice_index: int
+    platform = "gpu"
+    device_kind = "a stand-in"
+
+
+def test_a_mesh_spans_slices_with_each_hosts_devices_together(monkeypatch):
+    devices = [Gpu(number, number % 2, number % 2) for number in range(8)]
+    with pytest.raises(ValueError, match="multi-slice"):
+        jax.make_mesh((8,), ("samples",), devices=devices)
+    monkeypatch.setattr(jax, "devices", lambda: devices)
+    monkeypatch.setattr(jax, "device_count", lambda: 8)
+    mesh = ctxnet.make_mesh(samples=4, jobs=2)
+    assert [[device.slice_index for device in row] for row in mesh.devices] == [[0] * 4, [1] * 4]
 
 
 def exit_codes(folder, hosts, fatal=0):

@@ -103,7 +103,8 @@ def load(path: Path, device: jax.Device) -> jax.stages.Compiled | None:
     with suppress(Exception), path.open("rb") as file:
         if _is_private(os.fstat(file.fileno())):
             _link_lapack()
-            compiled = deserialize_and_load(*pickle.load(file), device.client, [device])
+            executable, in_tree, out_tree = pickle.load(file)
+            compiled = deserialize_and_load(executable, in_tree, out_tree, device.client, [device])
             path.touch()
             return compiled
     return None

@@ -83,7 +83,8 @@ class Grouping:
     details: pd.DataFrame | None = None
 
     def data(self, survival: Survival | None) -> dict[str, Any]:
-        data = column_data(self.name, as_text(self.labels)) | {"note": self.note, "comparisons": []}
+        data: dict[str, Any] = column_data(self.name, as_text(self.labels))
+        data["note"], data["comparisons"] = self.note, []
         data["details"] = [] if self.details is None else [column_data(*pair) for pair in self.details.items()]
         if survival is None:
             return data
@@ -125,7 +126,7 @@ class Listing:
         def cells(name: Hashable, column: pd.Series) -> list:
             if is_numeric(column) and column.dtype != bool and name not in self.keys.values():
                 return numbers(column.to_numpy(float, na_value=np.nan))
-            return as_text(column).fillna("").tolist()
+            return as_text(column).astype(object).fillna("").tolist()
 
         views = [
             {
