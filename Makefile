@@ -1,6 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN = $(VENV)/bin
+LINT = $(VENV)-lint
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 .PHONY: demo test test-slow test-lengthy lint docs accelerator
@@ -17,11 +18,11 @@ test-slow: $(VENV)/.test
 test-lengthy: $(VENV)/.test
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m lengthy $(ARGS)
 
-lint: $(VENV)/.lint
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports
-	$(BIN)/mypy
+lint: $(LINT)/.lint
+	$(LINT)/bin/ruff check .
+	$(LINT)/bin/ruff format --check .
+	$(LINT)/bin/lint-imports
+	$(LINT)/bin/mypy
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict --config-file .mkdocs.yml
@@ -36,6 +37,10 @@ accelerator:
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
+
+$(LINT)/.lint: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(LINT)
+	$(BIN)/uv pip install --quiet --python $(LINT)/bin/python -e ".[lint]" && touch $@
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/uv
 	$(INSTALL) -e ".[plots,report]" && touch $@

@@ -67,7 +67,7 @@ def networks(
     """
     if absent := [name for name in [*context, *filter(None, [size_factors, groupby])] if name not in adata.obs]:
         raise InputError(f"context, groupby or size_factors names {some(absent)}, which adata.obs lacks.")
-    C = adata.obs[context]
+    C = pd.DataFrame(adata.obs[context])
     genes = chosen_features(adata, mask_var)
     X = layer_table(adata, layer).columns(genes)
     fitted = ContextualizedMarkovNetworks(random_state=0) if model is None else clone(model)

@@ -119,8 +119,8 @@ def fit_ensemble(
         models = [_model(own, recipe, candidate, padding) for candidate, _ in fits]
         penalties = [_penalties(own, cohort, recipe, *fit) for fit in fits]
         jobs = [
-            _job(*padding.objective(*posed), recipe, split, n_epochs, n_train_rows, rng)
-            for *posed, (_, split) in zip(models, penalties, fits)
+            _job(*padding.objective(model, given), recipe, split, n_epochs, n_train_rows, rng)
+            for model, given, (_, split) in zip(models, penalties, fits)
         ]
         drawn = execution.runner.map_singly(_start, jobs, on_devices)
         states = [padding.first_state(state, candidate) for state, (candidate, _) in zip(drawn, fits)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,8 @@ def fit_count_moments(cohort: Cohort, x: np.ndarray, size_factors: np.ndarray) -
         log_means.slopes + log_dispersions.slopes / 2,
         log_means.intercepts + log_dispersions.intercepts / 2,
     )
-    return CountMoments(log_means, log_deviations, Counts(values, means, np.exp(log_dispersions(cohort.context))))
+    dispersions: Any = np.exp(log_dispersions(cohort.context))
+    return CountMoments(log_means, log_deviations, Counts(values, means, dispersions))
 
 
 def count_influences(counts: Counts, weights: np.ndarray, pairs: tuple[np.ndarray, ...]) -> np.ndarray:

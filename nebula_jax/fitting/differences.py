@@ -53,7 +53,7 @@ def _smoothed(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Support starts from the plain markers. From even odds and the adapted prior, noise would support itself."""
     tests = [
-        contrasts(own, seen, members, *both) for own, seen, *both in zip(residuals, observed, widths, true_widths)
+        contrasts(own, seen, members, p, n) for own, seen, p, n in zip(residuals, observed, widths, true_widths)
     ]
     evidence, log_p_values = (
         jnp.hstack(parts).astype(members.dtype) for parts in zip(*map(_plain_tests, tests, flatteries))

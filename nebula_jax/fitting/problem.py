@@ -134,7 +134,7 @@ class Problem:
         state = first
         for _ in range(_HELD_ITERATIONS):
             state = self.advance(state, 1)._replace(responsibilities=first.responsibilities)
-        return state._replace(change=np.zeros_like(state.change))
+        return state._replace(change=jax.device_put(np.zeros_like(state.change)))
 
     def _is_unfinished(self, state: vb.State) -> bool:
         return bool(vb.unfinished(jax.device_get(state._replace(families=(), posteriors=())), self.settings))

@@ -225,7 +225,7 @@ class FittedClusters(Record):
         names = {
             number: modality.name
             for number, (modality, family) in enumerate(zip(self.layout.modalities, fit.state.families))
-            if modality.name in inputs.tables and getattr(family, "max_factors", 0)
+            if modality.name in inputs.tables and family.has_factors and fit.state.posteriors[number].active.size
         }
 
         def of_chunk(observations: dict[int, Observations]) -> list[np.ndarray]:
