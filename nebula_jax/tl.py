@@ -32,15 +32,19 @@ def _depths(table: Table, name: str, cells: pd.Index) -> pd.Series | None:
 
 
 def _as_ranked_genes(fitted: Nebula, modality: str, key: str, layer: str | None) -> dict[str, Any]:
-    """In the form of `scanpy.tl.rank_genes_groups`: every feature, by its probability times its effect."""
-    effects = fitted.effects_[modality]
-    scores = effects * fitted.selection_probs_[modality]
+    """In the form of `scanpy.tl.rank_genes_groups`: every feature, by its probability times its effect.
+
+    Scanpy needs fold changes and raw p-values too. The fit has neither, so they are NaN.
+    """
+    effects, q_values = fitted.effects_[modality], fitted.fitted_.q_values
+    scores, unknown = effects * fitted.selection_probs_[modality], effects * np.nan
     order = np.lexsort((-effects.to_numpy().T, -scores.to_numpy().T))
+    tables = {"scores": scores, "logfoldchanges": unknown, "pvals": unknown}
+    tables["pvals_adj"] = unknown if q_values is None else q_values[modality]
+    columns = {name: np.take_along_axis(table.to_numpy().T, order, 1) for name, table in tables.items()}
+    columns["names"] = np.array(scores.index, object)[order]
     clusters = list(map(str, scores.columns))
-    names = np.array(scores.index, object)[order]
-    ranked_scores = np.take_along_axis(scores.to_numpy().T, order, 1)
     params = {"groupby": key, "reference": "rest", "method": "nebula", "use_raw": False, "layer": layer}
-    columns = {"names": names, "scores": ranked_scores}
     return {"params": params} | {
         name: np.rec.fromarrays(list(own), names=clusters) for name, own in columns.items()
     }
