@@ -18,9 +18,11 @@ from ctxnet.cohort.jobs.programs import bucket, with_spare_rows
 from ctxnet.fitting.candidates import Candidate
 from ctxnet.fitting.members import Member
 
-_FEWEST_COLUMNS = 32
+_FEWEST_COLUMNS = 16
 _FEWEST_ARCHETYPES = 8
-_FEW_PARAMETERS = 1024  # with no more, spare archetypes cost less than compiling a program for each candidate
+# With no more parameters or archetypes, spare ones cost less than compiling a program for each kind of mixing.
+_FEW_PARAMETERS = 1024
+_SHARED_ROOM = 12
 _NO_WEIGHT = -1e4  # as a logit
 
 
@@ -70,11 +72,11 @@ class Padding:
 
     Attributes:
         widths: the true ones of the context and the side context, if columns and archetypes are added too.
-        shared_room: the archetypes that every candidate has room for, if they all share one program.
+        is_shared: whether all candidates with archetypes share one program.
     """
 
     widths: tuple[int, int] | None = None
-    shared_room: int | None = None
+    is_shared: bool = False
 
     @classmethod
     def for_linear_encoder(
@@ -84,9 +86,8 @@ class Padding:
         context, x, side = samples
         widths = np.shape(context)[1], 0 if side is None else side.shape[1]
         shapes = loss.shapes(jax.tree.map(lambda rows: rows[0], x))
-        if counts is None or sum(map(math.prod, shapes.values())) > _FEW_PARAMETERS:
-            return cls(widths)
-        return cls(widths, bucket(max(counts), 2 * _FEWEST_ARCHETYPES))
+        is_small = sum(map(math.prod, shapes.values())) <= _FEW_PARAMETERS
+        return cls(widths, is_small and counts is not None and max(counts) <= _SHARED_ROOM)
 
     def samples(self, samples: core.Samples) -> core.Samples:
         context, x, side = samples
@@ -97,27 +98,29 @@ class Padding:
     def room(self, candidate: Candidate) -> int:
         """How many archetypes it trains with."""
         count = candidate.n_archetypes
-        if self.shared_room:
-            return self.shared_room
-        return bucket(count, _FEWEST_ARCHETYPES) if self.widths and count and not candidate.convex else count
+        if not (count and self.widths):
+            return count
+        if self.is_shared:
+            return _SHARED_ROOM
+        return count if candidate.convex else bucket(count, _FEWEST_ARCHETYPES)
 
     def objective(self, model: core.Contextualized, penalties: core.Penalties) -> tuple[core.Objective, Any]:
         """What is trained for a model, and its penalties."""
-        if not self.shared_room:
+        if not self.is_shared or model.encoder is None:
             return model, penalties
         return AnyMixing(replace(model, convex=False)), Mixing(penalties, np.bool(model.convex))
 
     def first_state(self, state: core.TrainState, candidate: Candidate) -> core.TrainState:
         """With the random numbers that a model without padding would have drawn, and zeros beyond them."""
-        if not (self.widths and self.room(candidate)):
+        if not (self.widths and candidate.n_archetypes):
             return state
         params: Any = state.params
         width, count = self.widths[0], candidate.n_archetypes
         layer = params.encoder["params"]["Dense_0"]
         drawn = layer["kernel"].ravel()[: width * count].reshape(width, count)
-        kernel = _padded(drawn * math.sqrt(len(layer["kernel"]) / max(width, 1)), layer["kernel"].shape)
+        kernel = _padded(drawn * math.sqrt(len(layer["kernel"]) / width), layer["kernel"].shape)
         bias = layer["bias"].copy()
-        bias[count:] = _NO_WEIGHT if candidate.convex and count else 0
+        bias[count:] = _NO_WEIGHT if candidate.convex else 0
         params = params._replace(
             encoder={"params": {"Dense_0": {"bias": bias, "kernel": kernel}}},
             archetypes=jax.tree.map(lambda stack: _padded(stack[:count], stack.shape), params.archetypes),
@@ -131,7 +134,7 @@ class Padding:
         (width, n_side), params = self.widths, member.params
         params = params._replace(side_slopes=jax.tree.map(lambda rows: rows[:n_side], params.side_slopes))
         if not count:
-            return Member(replace(member.model, encoder=None), params._replace(encoder={}, archetypes={}))
+            return Member(member.model, params)
         layer = params.encoder["params"]["Dense_0"]
         layer = {"bias": layer["bias"][:count], "kernel": layer["kernel"][:width, :count]}
         archetypes = jax.tree.map(lambda stack: stack[:count], params.archetypes)
