@@ -22,7 +22,8 @@ def canonical_order(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     The first column leads, so that without ties its unit does not matter.
     """
     ordered = np.lexsort((others, _hashes(values), values[:, 0]))
-    return ordered[np.random.default_rng(0).permutation(len(ordered))]
+    # No user's seed gives this stream. One that did would draw the same shuffle, and so split by the first column.
+    return ordered[np.random.Generator(np.random.Philox(0)).permutation(len(ordered))]
 
 
 def _surprise(distinct: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression
 
 import ctxnet
+from ctxnet.cohort.statistics.splits import hold_out
 from ctxnet.cohort.tables import as_table
 from ctxnet.estimators.inputs import prior_matrix, training_data
 from ctxnet.fitting.newcomers import fit_newcomers
@@ -110,6 +111,13 @@ def test_a_new_level_gets_the_edges_that_levels_share_and_not_those_of_a_large_o
     data = training_data(pd.Series(disease.astype(str)), as_table(X, "X"), None, None, None, rescale=True)
     network = fit_newcomers(data, pairwise, rng).network
     assert network[0, 1] > 0.45 and abs(network[2, 3]) < 0.15
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_seed_splits_the_rows_by_their_values(seed, rng):
+    data = training_data(rng.normal(size=(1000, 1)), rng.normal(size=(1000, 3)))
+    (fold,) = hold_out(data.cohort.groups, 0.5, 1, np.random.default_rng(seed))
+    assert np.abs(data.x[fold.train].mean(0)).max() < 0.15  # nearly five standard errors
 
 
 def screened(context, targets, weights, groups):
