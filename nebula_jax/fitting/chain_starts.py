@@ -8,11 +8,15 @@ import numpy as np
 
 from ctxnet.cohort.jobs.devices import pad_rows
 from ctxnet.cohort.jobs.execution import Execution
+from ctxnet.cohort.jobs.programs import Program
 from nebula_jax.core import Family, gibbs, vb
 from nebula_jax.core.narrowing import narrow
 from nebula_jax.fitting.problem import Problem
 from nebula_jax.fitting.settings import Settings, searches
 from nebula_jax.statistics.geometry import around_random_rows
+
+_init = Program(gibbs.init)
+_narrow = Program(narrow)
 
 
 def _narrowed(
@@ -29,8 +33,8 @@ def _narrowed(
     for start_key, chain_key in draw_keys(settings, rng):
         labels = around_random_rows(np.asarray(target.points)[: problem.n], roomy.max_clusters, rng)
         first = vb.compact(jax.device_get(roomy.advance(roomy.start(labels), 1)))
-        chains.append(gibbs.Chain(gibbs.init(start_key, first), chain_key))
-    return execution.runner.map(narrow, chains, target, n_clusters, settings.n_warmup)
+        chains.append(gibbs.Chain(_init(start_key, first), chain_key))
+    return execution.runner.map(_narrow, chains, target, n_clusters, settings.n_warmup)
 
 
 def _continued(state: gibbs.Sites, earlier: gibbs.Sites, families: tuple[Family, ...]) -> gibbs.Sites:
@@ -56,7 +60,7 @@ def first_states(
     execution: Execution,
 ) -> list[gibbs.Sites]:
     n_clusters = len(fitted.selection[0])
-    states = [gibbs.init(key, fitted) for key, _ in draw_keys(settings, rng)]
+    states = [_init(key, fitted) for key, _ in draw_keys(settings, rng)]
     if settings.chain_start == "vb":
         return states
     if searches(settings):

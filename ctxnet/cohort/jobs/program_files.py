@@ -4,7 +4,6 @@ import copyreg
 import hashlib
 import os
 import pickle
-import platform
 import stat
 import sys
 from contextlib import suppress
@@ -18,6 +17,7 @@ import jax
 import numpy as np
 import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.experimental.topologies import TopologyDescription
 
 from ctxnet.cohort.storage.files import staged
 
@@ -25,7 +25,7 @@ FOLDER_VARIABLE = "CTXNET_CACHE"
 _MOST_BYTES = 2**29
 _SUFFIX = ".program"
 _LIBRARIES = ("chex", "flax", "jax", "jaxlib", "numpy", "numpyro", "optax")
-_KNOWN_PACKAGES = ("builtins", "ctxnet", "nebula_jax", *_LIBRARIES)
+_OURS = ("ctxnet", "nebula_jax")
 
 
 class _UnknownCodeError(Exception):
@@ -38,14 +38,14 @@ def source_stamp(package: str) -> str:
     paths = sorted(
         path for folder in getattr(sys.modules[package], "__path__", []) for path in Path(folder).rglob("*.py")
     )
-    return repr([(str(path), path.stat().st_mtime_ns) for path in paths])
+    return hashlib.sha256(repr([(str(path), path.stat().st_mtime_ns) for path in paths]).encode()).hexdigest()
 
 
 @cache
-def _installation() -> str:
-    """Nodes that share a home folder may have different processors."""
-    instructions = np.show_config(mode="dicts").get("SIMD Extensions")
-    return repr([sys.version, platform.machine(), instructions, *map(version, _LIBRARIES)])
+def _installation(device: jax.Device) -> str:
+    """Nodes that share a home folder may have different processors, which the topology names."""
+    machine = device.id, device.client.platform_version, TopologyDescription([device]).serialize()
+    return repr([sys.version, machine, *map(version, _LIBRARIES)])
 
 
 def _describe(value: Any) -> object:
@@ -59,8 +59,9 @@ def _describe(value: Any) -> object:
     if is_dataclass(value) and not isinstance(value, type):
         return _describe([type(value), *(getattr(value, field.name) for field in fields(value))])
     module, name = getattr(value, "__module__", None) or "", getattr(value, "__qualname__", "")
-    if module.partition(".")[0] in _KNOWN_PACKAGES and getattr(sys.modules[module], name, None) is value:
-        return module, name
+    package = module.partition(".")[0]
+    if package in ("builtins", *_OURS, *_LIBRARIES) and getattr(sys.modules[module], name, None) is value:
+        return module, name, package in _OURS and source_stamp(package)
     if value is type(None):
         return "NoneType"
     raise _UnknownCodeError
@@ -78,9 +79,8 @@ def path_of(identity: tuple, device: jax.Device) -> Path | None:
     folder = os.environ.get(FOLDER_VARIABLE, platformdirs.user_cache_dir("ctxnet"))
     if not folder:
         return None
-    machine = device.id, device.device_kind, device.client.platform_version, os.environ.get("XLA_FLAGS")
     try:
-        text = repr([_describe(identity), machine, _installation()])
+        text = repr([_describe(identity), os.environ.get("XLA_FLAGS"), _installation(device)])
         programs = Path(folder) / "programs"
         programs.mkdir(0o700, parents=True, exist_ok=True)
         return (
@@ -88,7 +88,7 @@ def path_of(identity: tuple, device: jax.Device) -> Path | None:
             if _is_private(programs.stat())
             else None
         )
-    except _UnknownCodeError, OSError:
+    except _UnknownCodeError, OSError, jax.errors.JaxRuntimeError:
         return None
 
 
