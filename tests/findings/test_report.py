@@ -110,10 +110,13 @@ def networks(markov, tumours, tmp_path_factory):
     return path, model, C
 
 
-def test_the_network_report_leads_with_adjusted_results(browser, networks):
+def test_the_network_report_leads_with_adjusted_results(browser, networks, tumours):
     page = Reader(browser, networks[0])
     assert "depend on context among samples that are alike in 'tissue'" in page.text()
-    assert "clearly better" in page.text() and "by tissue" in page.text("#simpler-models")
+    model, C = networks[1:]
+    error = -model.score(C[800:], tumours.X.set_axis(C.index).rename(columns={"C": MARKUP})[800:])
+    assert f"On 100 test samples its mean squared error is {error:.3g}." in page.text()
+    assert "by tissue" in page.table("simpler-models").loc[0, "baseline"]
     columns = page.table("columns-that-rewire").set_index("column")
     assert columns.index[0] == MARKUP and float(columns.loc["=batch", "p-value"]) > 0.01
     changes = page.table("edges-that-change")

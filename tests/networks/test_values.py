@@ -173,9 +173,9 @@ def test_networks_behind_sparse_counts_are_recovered_saved_and_scored(tmp_path):
     model = ctxnet.ContextualizedCorrelationNetworks(random_state=0)
     model.fit(types, sparse.csr_array(counts), size_factors=depth).save(tmp_path / "model.zip")
     loaded = ctxnet.load(tmp_path / "model.zip")
-    assert network_error(loaded.predict_correlation(named), truth) < 0.35
+    assert network_error(loaded.predict_correlation(named), truth) < 0.45  # over seeds it is 0.21 to 0.40
     of_logs = np.array([np.corrcoef(np.log1p(counts / depth[:, None])[kind == own].T) for own in range(3)])
-    assert network_error(of_logs, truth) > 0.45
+    assert network_error(of_logs, truth) > 0.6
 
     means = depth[:300, None] * loaded.sample_networks(types[:300]).means
     alone = np.mean((counts[:300] - means) ** 2) * 15 / 16
