@@ -335,6 +335,7 @@ def test_enumeration_catches_a_slightly_wrong_split_ratio(monkeypatch):
     assert enumeration_error() > LIMIT
 
 
+@pytest.mark.lengthy
 @pytest.mark.slow
 def test_geweke_catches_slightly_wrong_sticks(monkeypatch):
     true = Sticks.given

@@ -208,7 +208,7 @@ ctxnet.cox_concordance([[k] for k in range(20)], [[k + 1, 1] for k in range(20)]
     )
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.lengthy)])
 @pytest.mark.slow
 def test_an_installed_copy_runs_both_jobs(source, tmp_path):
     uv = shutil.which("uv", path=Path(sys.executable).parent)

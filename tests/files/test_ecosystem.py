@@ -1,4 +1,5 @@
 import pickle
+from importlib.util import find_spec
 
 import anndata
 import numpy as np
@@ -163,8 +164,10 @@ def test_modalities_have_their_own_layers_masks_and_markers(fitted, cohort, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not find_spec("scanpy"), reason="Scanpy needs an older NumPy than the tests install")
 def test_scanpy_plots_the_markers_and_links_the_factors(fitted, cohort):
-    scanpy = pytest.importorskip("scanpy", reason="Scanpy needs an older NumPy than the tests install")
+    import scanpy
+
     cells = anndata.AnnData(cohort[0]["rna"])
     nebula_jax.tl.nebula(cells, model=fitted)
     scanpy.pp.neighbors(cells, use_rep="X_nebula")

@@ -123,6 +123,7 @@ def test_one_sample_makes_no_marker_and_q_values_are_those_of_t_tests(rng, monke
     np.testing.assert_allclose(listed.T.to_numpy().ravel(), expected, atol=0.002)
 
 
+@pytest.mark.lengthy
 @pytest.mark.slow
 def test_a_wide_modality_without_groups_hides_nothing(rng):
     wide = rng.normal(size=(N, 1000)) + rng.normal(size=(N, 5)) @ rng.normal(size=(5, 1000))

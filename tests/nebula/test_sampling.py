@@ -42,6 +42,7 @@ def responses(assignments, n_clusters, outcomes):
     numpyro.sample("response", response, obs=jnp.nan_to_num(outcomes["response"]))
 
 
+@pytest.mark.lengthy
 @pytest.mark.slow
 def test_added_nodes_sharpen_the_clusters_and_are_matched_by_name(tmp_path):
     rng = np.random.default_rng(0)
